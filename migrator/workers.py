@@ -2,11 +2,13 @@
 
 import os
 from contextlib import suppress
+from typing import Any
 
 from crane.errors import CraneError
+from crane.migrator import detour
 from crane.wire import paths, unix
 from crane.wire.address import LOCAL, Target
-from crane.wire.codec import Message, pack
+from crane.wire.codec import Message, pack, unpack
 from crane.wire.place import Origin, Place
 
 TYPE_CHECKING = False
@@ -37,16 +39,14 @@ def direct_place(selector: str) -> Place:
     return Place("local", "direct", f"{paths.runtime('workers')}/{name}", name, selector=selector)
 
 
-def _from_keeper(origin: Origin, selector: str) -> Place | None:
-    try:
-        with unix.connect(origin.keeper, 10) as keeper:
-            keeper.sendall(Message("ask", request=pack(selector)).encode())
-            reply = Message.decode(unix.receive_packet(keeper, 1 << 16))
-    except OSError:
-        return None
+def ask_keeper(path: str, op: str, /, timeout: float | None = 10, **arguments: Any) -> Any:
+    """Raises OSError if there is no keeper to answer."""
+    with unix.connect(path, timeout) as keeper:
+        keeper.sendall(Message("ask", request=pack([op, arguments])).encode())
+        reply = Message.decode(unix.receive_packet(keeper, 1 << 20))
     if reply.status:
         raise CraneError(f"{reply.text.decode(errors='replace')}.")
-    return Place.decode(reply.text)
+    return unpack(reply.text)
 
 
 def acquire(target: Target, origin: Origin, pid: int) -> Place:
@@ -54,10 +54,11 @@ def acquire(target: Target, origin: Origin, pid: int) -> Place:
         from crane.wire.host import request_worker
 
         return request_worker(target, origin.transport, origin.name, pid)
+    detour.require_open()
     if origin.direct:
         return direct_place(target.selector)
-    if place := _from_keeper(origin, target.selector):
-        return place
+    with suppress(OSError):
+        return Place.decode(ask_keeper(origin.keeper, "worker", selector=target.selector))
     from crane.proxy.spawn import Worker
 
     # It outlives this process, and must not hold its stderr open.

@@ -4,6 +4,7 @@ import os
 import threading
 import zlib
 
+from crane.migrator import detour
 from crane.proxy.spawn import Worker, local_devices
 from crane.wire import paths
 
@@ -17,10 +18,18 @@ class LocalWorkers:
 
     def prepare(self) -> None:
         """Has one load its drivers while the app is starting."""
-        self._spare = Worker(self._libraries)
+        with self._lock:
+            self._spare = None if detour.current() else Worker(self._libraries)
+
+    def drop_spare(self) -> None:
+        with self._lock:
+            if self._spare:
+                self._spare.kill()
+            self._spare = None
 
     def take(self) -> Worker:
         with self._lock:
+            detour.require_open()
             worker, self._spare = self._spare or Worker(self._libraries), None
             self._granted.append(worker)
         return worker
@@ -42,7 +51,7 @@ class LocalWorkers:
         """Loading the drivers takes a while, so a selector that has matched is remembered."""
         key = zlib.crc32(os.fsencode("\n".join([selector, *self._libraries])))
         known = f"{paths.runtime('selectors')}/{key:08x}"
-        if self._libraries and (not selector or os.path.exists(known)):
+        if detour.current() or (self._libraries and (not selector or os.path.exists(known))):
             return
         if not local_devices(self._libraries, selector):
             from crane.wire.profile import no_such_device

@@ -9,10 +9,10 @@ import time
 
 from crane.errors import CraneError
 from crane.keeper import names
-from crane.migrator import workers
+from crane.migrator import detour, workers
 from crane.wire import paths, unix
 from crane.wire.address import LOCAL, Target
-from crane.wire.codec import Message, check_version, unpack
+from crane.wire.codec import Message, check_version, pack, unpack
 from crane.wire.place import Origin, Place
 
 TYPE_CHECKING = False
@@ -35,15 +35,6 @@ def _has_hung_up(connection: socket.socket) -> bool:
     return bool(poller.poll(0))
 
 
-def _selector_in(request: Message) -> str:
-    try:
-        if request.op == "ask" and isinstance(selector := unpack(request.request), str):
-            return selector
-    except ValueError:
-        pass
-    raise CraneError("the keeper got a malformed request.")
-
-
 class Service:
     def __init__(self, keeper: "Keeper") -> None:
         self._keeper = keeper
@@ -63,6 +54,7 @@ class Service:
         self._changed = threading.Condition()
         self._connections: set[socket.socket] = set()
         self._vacating = 0
+        self._starting: dict[str, socket.socket] = {}
 
     def prepare(self) -> None:
         """Whatever is wrong with the plan should show before the app starts."""
@@ -121,17 +113,35 @@ class Service:
                 check_version(request.version, "its shim")
                 self._attend(connection, request.pid)
             else:
-                place = self._acquire(Target(LOCAL, _selector_in(request)))
-                connection.sendall(Message("reply", text=place.encode()).encode())
+                op, arguments = unpack(request.request)
+                result = (
+                    self._settle()
+                    if op == "settle"
+                    else self._acquire(Target(LOCAL, **arguments)).encode()
+                )
+                connection.sendall(Message("reply", text=pack(result)).encode())
         except CraneError as error:
             connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
+
+    def _settle(self) -> None:
+        self._keeper.workers.drop_spare()
+        for control, connection in list(self._starting.items()):
+            while connection.fileno() >= 0 and not unix.is_served(control):
+                time.sleep(0.02)
 
     def _attend(self, connection: socket.socket, pid: int) -> None:
         with self._changed:
             name = next(self._names)
         origin = self._origin._replace(name=name, identity=os.urandom(8))
-        place = self._acquire(self._plan.start, origin, pid)
         control = f"{paths.runtime('apps')}/{name}"
+        start = self._plan.start
+        while start.host == LOCAL and (closed := detour.current()) and (closed.to or closed.hold):
+            if closed.to:
+                start = Target.parse(closed.to[0])
+                break
+            time.sleep(0.1)
+        self._starting[control] = connection
+        place = self._acquire(start, origin, pid)
         welcome = Message(
             "welcome",
             name=name,
