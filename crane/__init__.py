@@ -1,3 +1,63 @@
-"""Crane moves running OpenCL programs between devices and hosts."""
+"""Crane moves running OpenCL programs between devices and hosts.
+
+The names in `__all__` are the whole public interface. Each is imported when it is first used, since
+every worker and every `crane run` starts by importing this.
+"""
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.client.hosts import AppInfo, DeviceInfo, drain, list_apps, list_devices, undo_drain
+    from crane.client.launching import Job, launch
+    from crane.client.moving import migrate, resume, suspend
+    from crane.errors import CraneError, DoesNotFit, Unreachable, UsageError
+    from crane.migrator.drain import DrainReport, Fate
+    from crane.migrator.report import Choice, Progress, Report
+
+__all__ = [
+    "AppInfo",
+    "Choice",
+    "CraneError",
+    "DeviceInfo",
+    "DoesNotFit",
+    "DrainReport",
+    "Fate",
+    "Job",
+    "Progress",
+    "Report",
+    "Unreachable",
+    "UsageError",
+    "drain",
+    "launch",
+    "list_apps",
+    "list_devices",
+    "migrate",
+    "resume",
+    "suspend",
+    "undo_drain",
+]
+
+_MODULES = (
+    "errors",
+    "migrator.report",
+    "client.moving",
+    "client.hosts",
+    "client.launching",
+    "migrator.drain",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        import importlib
+
+        for where in _MODULES if name in __all__ else ():
+            found = getattr(module := importlib.import_module(f"crane.{where}"), name, None)
+            if getattr(found, "__module__", None) == module.__name__:
+                globals()[name] = found
+                return found
+        raise AttributeError(f"module 'crane' has no attribute {name!r}")
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -5,6 +5,8 @@ class CraneError(Exception):
     """Something could not be done. Any app involved runs on where it was."""
 
     exit_status = 1
+    cause = ""
+    """For a move that failed, the message without what was tried and where that leaves the app."""
 
 
 class UsageError(CraneError):

@@ -5,7 +5,8 @@ import re
 from crane.errors import UsageError
 
 _PREFIXES = "kmgt"
-_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0}
+_SECONDS |= {"h": 3600.0, "d": 86400.0}
 
 
 def _split(text: str) -> tuple[float, str] | None:
@@ -45,6 +46,22 @@ def parse_duration(text: str) -> float:
     if not number or unit not in _SECONDS:
         raise UsageError(f"{text!r} is not a duration above zero. Write it like 50ms, 2s or 1h.")
     return number * _SECONDS[unit]
+
+
+def as_duration(value: float | str) -> float:
+    """The Python API takes seconds as well as text."""
+    return parse_duration(value if isinstance(value, str) else f"{value:.9f}s")
+
+
+def as_rate(value: float | str) -> float:
+    return parse_rate(value if isinstance(value, str) else f"{value:f}")
+
+
+def parse_number(text: str) -> float:
+    """A price or a speed. Crane only compares them, so any currency will do."""
+    if not (match := re.fullmatch(r"\s*[$€£]?\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?)\s*", text)):
+        raise UsageError(f"{text!r} is not a number of zero or more. Write it like 0.45.")
+    return float(match[1])
 
 
 def format_size(size: float) -> str:

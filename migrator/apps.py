@@ -21,18 +21,6 @@ class App(NamedTuple):
     def path(self) -> str:
         return control_path(self.name)
 
-    def summary(self) -> dict[str, object]:
-        status = self.status
-        place = status.place if status and status.state != "suspended" else None
-        return {
-            "name": self.name,
-            "pid": self.pid,
-            "state": status.state if status else "stopped",
-            "host": place and place.host,
-            "device": status.device if status and place else None,
-            "device_bytes": status.device_bytes if status and place else 0,
-        }
-
 
 def control_path(name: str) -> str:
     return f"{paths.runtime('apps')}/{name}"
@@ -48,6 +36,15 @@ def look_up(name: str) -> App | None:
         return App(name, pid, None)
     except AppGone:
         return None
+
+
+def require(name: str) -> App:
+    """One that answers."""
+    if not (app := look_up(name)):
+        raise AppGone(f"{name} has ended.")
+    if not app.status:
+        raise AppStopped(f"{name} does not answer. If it is stopped, continue it.")
+    return app
 
 
 def list_apps() -> list[App]:

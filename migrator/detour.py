@@ -12,6 +12,8 @@ class Detour(NamedTuple):
     """Where apps go that would have started here."""
     hold: bool
     """With nowhere to go, a new app waits at its first call, and is not refused."""
+    deadline: float | None = None
+    """On the monotonic clock. With one, it is a drain, and keepers take their apps away."""
 
 
 def _path() -> str:

@@ -14,6 +14,7 @@ from crane.units import format_duration, format_size
 from crane.wire.address import Target
 from crane.wire.bulk import Piece
 from crane.wire.codec import CHUNK_SIZE
+from crane.wire.place import Claim
 
 DEFAULT_BUDGET = 0.05
 NEGLIGIBLE_PAUSE = 0.003
@@ -26,6 +27,7 @@ TRIES = 3
 OVERRUNS = 8
 """Pauses that may be given up for running past --max-pause."""
 SAMPLE_SIZE = 32 << 20
+DEADLINE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Options:
     stop_and_copy: bool = False
     dry_run: bool = False
     warm: bool = True
+    claim: Claim | None = None
+    ready_by: float | None = None
+    """On the monotonic clock. The move is given up if the copy cannot start by then."""
+    deadline: float | None = None
+    """The rounds are cut short, so as to be done by then."""
 
 
 class Move:
@@ -42,9 +49,10 @@ class Move:
         self._stage, self._options, self._meter = stage, options, meter
         self._budget = options.max_pause or DEFAULT_BUDGET
         self._spoilt = self._overruns = 0
+        stage.watchdog.ready_by = options.ready_by
         with meter.phase("check"):
             source = stage.open_source()
-            destination, self._fit, self._replica = stage.open_destination(target)
+            destination, self._fit, self._replica = stage.open_destination(target, options.claim)
         self._carrier = Carrier(source, destination, options.bandwidth)
         stage.cleanup.callback(self._carrier.close)
         self._copier = Copier(stage.records, source, destination, self._carrier)
@@ -58,6 +66,7 @@ class Move:
 
     def run(self) -> Report:
         self._prepare()
+        self._stage.watchdog.ready_by = None
         faults.reach("prepared")
         self._report.warnings = self._fit.shortfalls()
         if self._options.dry_run:
@@ -87,7 +96,11 @@ class Move:
             self._stage.records.refresh()
             self._follow(paused=False)
             if self._options.warm and not self._options.dry_run:
-                self._replica.warm()
+                self._replica.warm(self._time_left() / 4)
+
+    def _time_left(self) -> float:
+        deadline = self._options.deadline
+        return float("inf") if deadline is None else deadline - time.monotonic()
 
     @property
     def _holds_builds(self) -> bool:
@@ -131,6 +144,9 @@ class Move:
                 least, stalls = min(least, left), 0 if shrinking else stalls + 1
                 enough = NEGLIGIBLE_PAUSE if shrinking else self._budget
                 if not first and expected <= min(enough, self._budget):
+                    return
+                # There must be time for this round, and for a pause that is no shorter.
+                if self._time_left() < 2 * expected + DEADLINE_MARGIN:
                     return
                 if stalls == len(THROTTLES):
                     self._check_budget(expected, left)
@@ -239,5 +255,5 @@ class Move:
 def move(name: str, target: Target, options: Options, listener: Listener | None = None) -> Report:
     """If this raises, the app runs on where it was."""
     meter = Meter(listener)
-    with staged(name, f"move {name} to {target.host}", target) as stage:
+    with staged(name, f"move {name} to {target.host}", meter, target) as stage:
         return Move(stage, target, options, meter).run()

@@ -49,7 +49,7 @@ class Replica:
         for record, reply in zip(records, self._session.call_each(records, window), strict=True):
             self._fit.check_outcome(record, reply)
 
-    def warm(self) -> None:
+    def warm(self, seconds: float) -> None:
         """Has the driver get ready for the launches that the app has been making."""
         live = self._records.live
         launches: dict[int, bytes] = defaultdict(bytes)
@@ -58,7 +58,11 @@ class Replica:
                 launches[live[usage.function].build] += usage.encode()
         self._cold = []
         if launches:
-            warm(self._session, launches=[(live[id].encode(), launches[id]) for id in launches])
+            warm(
+                self._session,
+                launches=[(live[id].encode(), launches[id]) for id in launches],
+                seconds=seconds,
+            )
 
 
 def warm(session: Session, **what: object) -> None:

@@ -17,9 +17,25 @@ class Progress:
     rate: float = 0.0
     expected_pause: float | None = None
     throttle: int = 0
+    destination: str = ""
+    """Set once that host has granted a worker."""
+    app: str = ""
 
 
 Listener = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A device of the pool, and why the app was put there or was not."""
+
+    host: str
+    device: str | None
+    price: float | None
+    speed: float | None
+    free_bytes: int | None
+    chosen: bool
+    reason: str
 
 
 @dataclass
@@ -37,6 +53,7 @@ class Report:
     throttle: int = 0
     dry_run: bool = False
     warnings: list[str] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -49,6 +66,7 @@ class Report:
         self.bytes_sent += other.bytes_sent
         self.rounds = max(self.rounds, other.rounds)
         self.throttle = max(self.throttle, other.throttle)
+        self.choices += other.choices
         self.compressed |= other.compressed
         self.warnings = list(dict.fromkeys(self.warnings + other.warnings))
         for phase, spent in other.phases_ms.items():

@@ -10,9 +10,10 @@ from crane.migrator.control import Control, Refusal
 from crane.migrator.fit import BeyondLimit, Fit
 from crane.migrator.records import Records
 from crane.migrator.replica import Replica
+from crane.migrator.report import Meter
 from crane.migrator.watchdog import Watchdog
 from crane.wire.address import Target
-from crane.wire.place import Place
+from crane.wire.place import Claim, Place
 from crane.wire.profile import select_devices, split_devices
 from crane.wire.session import Session
 
@@ -20,15 +21,19 @@ DRAIN_SECONDS = 2.0
 """How long the gate stays shut for running kernels at first. Each further try waits twice that."""
 
 
+class Cancelled(CraneError):
+    """A listener raises this to call a move off."""
+
+
 class Stage:
     """Holds one app against other migrators. Leaving the block undoes all that is not committed."""
 
-    def __init__(self, name: str, cleanup: ExitStack) -> None:
-        self.cleanup = cleanup
+    def __init__(self, name: str, meter: Meter, cleanup: ExitStack) -> None:
+        self.meter, self.cleanup = meter, cleanup
         self.control = cleanup.enter_context(Control(apps.control_path(name)))
         self.control.status()  # Only this request is good in any version.
         self.seen = split_devices(self.control.begin_move())
-        self._watchdog = cleanup.enter_context(Watchdog(self.control))
+        self.watchdog = cleanup.enter_context(Watchdog(self.control))
         self.status = self.control.status()
         self.records = Records(self.control)
         self.destination_name = ""
@@ -36,7 +41,7 @@ class Stage:
 
     def open(self, place: Place) -> Session:
         session = self.cleanup.enter_context(Session(place))
-        self._watchdog.watch(session)
+        self.watchdog.watch(session)
         return session
 
     def open_source(self) -> Session:
@@ -44,13 +49,18 @@ class Stage:
             raise CraneError("it is suspended. `crane resume` brings it back, on any host.")
         return self.open(self.status.place)
 
-    def open_destination(self, target: Target) -> tuple[Session, Fit, Replica]:
+    def open_destination(
+        self, target: Target, claim: Claim | None = None
+    ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
         origin = self.status.origin
         if not target.selector:
             known = map(Target.parse, origin.targets)
             target = next((each for each in known if each.host == target.host), target)
-        place = workers.acquire(target, origin, self.status.pid)
+        place = workers.acquire(
+            target, origin, self.status.pid, claim or Claim(self.status.device_bytes)
+        )
+        self.meter.update(destination=place.host)
         if place.route == "direct":
             self.control.call(place.directions(origin.libraries))
         session = self.open(place)
@@ -62,6 +72,7 @@ class Stage:
         return session, fit, Replica(self.records, session, fit)
 
     def try_to_pause(self, limit: float | None = None) -> int | Refusal:
+        self.meter.update()
         try:
             return self.control.pause(min(self._drain_seconds, limit or self._drain_seconds))
         except Refusal as refusal:
@@ -75,17 +86,18 @@ class Stage:
 
 
 @contextmanager
-def staged(name: str, doing: str, target: Target | None = None) -> Iterator[Stage]:
+def staged(name: str, doing: str, meter: Meter, target: Target | None = None) -> Iterator[Stage]:
     """Any failure says what was being done, and where that leaves the app."""
     stage = None
     try:
         with ExitStack() as cleanup:
-            yield (stage := Stage(name, cleanup))
+            yield (stage := Stage(name, meter, cleanup))
     except CraneError as error:
         device = f" ({stage.destination_name})" if stage and stage.destination_name else ""
         afterword = apps.whereabouts(name)
         if isinstance(error, BeyondLimit) and stage:
             pool = f"{stage.status.origin.targets[0]},{target}"
             afterword += f" Start it with --pool {pool} to keep it within both."
+        error.cause = str(error)
         error.args = (f"cannot {doing}{device}: {error}\n{afterword}".strip(),)
         raise

@@ -16,7 +16,7 @@ from crane.wire import paths
 from crane.wire.address import Target
 from crane.wire.bulk import PIECE_SIZE
 from crane.wire.codec import Message
-from crane.wire.place import Place
+from crane.wire.place import Claim, Place
 from crane.wire.session import Session
 
 
@@ -52,7 +52,7 @@ def _save(source: Session, sizes: dict[int, int], snapshot: SnapshotWriter, mete
 def suspend(name: str, file: Path | None = None, listener: Listener | None = None) -> Report:
     """If this raises, the app runs on where it was."""
     meter = Meter(listener)
-    with staged(name, f"suspend {name}") as stage:
+    with staged(name, f"suspend {name}", meter) as stage:
         with meter.phase("check"):
             source, identity = stage.open_source(), stage.status.origin.identity
             _check_programs(stage)
@@ -124,10 +124,13 @@ def resume(
     selector: str = "",
     file: Path | None = None,
     listener: Listener | None = None,
+    claim: Claim | None = None,
 ) -> Report:
     """By default on the host that it was suspended from. If this raises, it stays suspended."""
     meter = Meter(listener)
-    with staged(name, f"resume {name}" + (f" on {target.host}" if target else ""), target) as stage:
+    with staged(
+        name, f"resume {name}" + (f" on {target.host}" if target else ""), meter, target
+    ) as stage:
         with meter.phase("check"):
             if stage.status.state != "suspended":
                 raise CraneError("it is not suspended.")
@@ -135,7 +138,7 @@ def resume(
             snapshot = _open_snapshot(stage, path)
             target = target or stage.status.place.target
             destination, fit, replica = stage.open_destination(
-                target._replace(selector=selector or target.selector)
+                target._replace(selector=selector or target.selector), claim
             )
             faults.reach("checked")
         with meter.phase("prepare"):
@@ -152,8 +155,9 @@ def resume(
             stage.control.commit(pause)
         faults.reach("committed")
         # No other suspend has this token, so the file can never be used again.
-        with suppress(OSError):
-            path.unlink()
+        if not stage.status.place.kept:
+            with suppress(OSError):
+                path.unlink()
         report = Report(str(path), destination.place.host, stage.destination_name, path="file")
         report.bytes_sent, report.warnings = size, fit.shortfalls()
         return meter.complete(report, 0)

@@ -22,6 +22,8 @@ class Watchdog:
         self._over = threading.Event()
         self._sessions: list[Session] = []
         self._control = control
+        self.ready_by: float | None = None
+        """While this is set, nothing is waited for beyond that time."""
         self._start(lambda: self._beat(self._renew))
 
     def __enter__(self) -> "Watchdog":
@@ -44,6 +46,8 @@ class Watchdog:
 
     def _renew(self) -> None:
         self._control.renew()
+        if (ready_by := self.ready_by) and time.monotonic() > ready_by:
+            self._interrupt("the destination could not be made ready before the deadline.")
         for session in self._sessions:
             if self._control.paused and time.monotonic() - session.waiting_since > STALL_SECONDS:
                 self._interrupt(f"the driver on {session.place.host} has stopped answering.")

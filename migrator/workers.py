@@ -9,7 +9,7 @@ from crane.migrator import detour
 from crane.wire import paths, unix
 from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, pack, unpack
-from crane.wire.place import Origin, Place
+from crane.wire.place import Claim, Origin, Place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,11 +49,11 @@ def ask_keeper(path: str, op: str, /, timeout: float | None = 10, **arguments: A
     return unpack(reply.text)
 
 
-def acquire(target: Target, origin: Origin, pid: int) -> Place:
+def acquire(target: Target, origin: Origin, pid: int, claim: Claim | None = None) -> Place:
     if target.host != LOCAL:
         from crane.wire.host import request_worker
 
-        return request_worker(target, origin.transport, origin.name, pid)
+        return request_worker(target, origin.transport, origin.name, pid, claim)
     detour.require_open()
     if origin.direct:
         return direct_place(target.selector)
@@ -67,7 +67,7 @@ def acquire(target: Target, origin: Origin, pid: int) -> Place:
 
 def vacate(place: Place, timeout: float) -> bool:
     """Ends the worker there, or removes the snapshot. False if it is worth trying again."""
-    if place.route == "none":
+    if place.route == "none" and not place.kept:
         from pathlib import Path
 
         from crane.migrator.snapshot import SnapshotReader

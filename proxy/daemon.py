@@ -2,8 +2,8 @@
 
 import signal
 import socket
-import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,16 @@ import zmq
 
 from crane.api import messages
 from crane.errors import CraneError, printable
+from crane.log import say
 from crane.proxy import drivers
+from crane.proxy.drain import DEFAULT_SECONDS, Drain
 from crane.proxy.spawn import ORPHAN_SECONDS, Worker
+from crane.proxy.tenants import Tenant, Tenants
 from crane.wire import keys
-from crane.wire.address import Host, listen_on
+from crane.wire.address import Host, Target, listen_on
 from crane.wire.codec import pack, unpack
 from crane.wire.host import MAX_REQUEST
+from crane.wire.place import Claim
 from crane.wire.profile import no_such_device
 
 MAX_APPS = 256
@@ -32,18 +36,9 @@ class Settings:
     max_apps: int = MAX_APPS
     max_app_memory: int = 0
     orphan_seconds: float = ORPHAN_SECONDS
-
-
-@dataclass(frozen=True)
-class Tenant:
-    worker: Worker
-    key: bytes
-    name: str
-    pid: int
-
-
-def _log(text: str) -> None:
-    print(f"crane: {text}", file=sys.stderr, flush=True)
+    offer_memory: int = 0
+    drain_seconds: float = DEFAULT_SECONDS
+    drain_offers: Sequence[str] = ()
 
 
 class Daemon:
@@ -51,7 +46,9 @@ class Daemon:
         self._settings = settings
         self._key = keys.own_key()
         self._libraries = drivers.libraries()
-        self._tenants: list[Tenant] = []
+        self._drain: Drain | None = None
+        self._ending = False
+        self.asked_at = time.monotonic()
         self._spare: Worker | None = None
         self._spare_due = 0.0
         self._last_port = 0
@@ -61,8 +58,8 @@ class Daemon:
         self._bound = Host(*listener.getsockname()[:2])
         self.address = Host(settings.listen.name, self._bound.port)
         self._spare = self._new_worker()
-        self._devices = self._spare.devices()
-        if not self._devices:
+        self.tenants = Tenants(self._spare.devices(), settings.offer_memory)
+        if not self._spare.devices():
             self._spare.kill()
             raise no_such_device(settings.device, "local")
 
@@ -83,7 +80,7 @@ class Daemon:
         router.bind(str(self._bound))
 
     def serve(self) -> None:
-        """Until SIGTERM or SIGINT. Workers that hold an app go on."""
+        """Until it is empty after a SIGTERM. SIGINT ends it at once, and its apps go on."""
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
@@ -93,24 +90,55 @@ class Daemon:
         for source in (self._gatekeeper, self._router, signals.fileno()):
             poller.register(source, zmq.POLLIN)
 
-        print(f"listening on {self.address}", flush=True)
+        self.announce()
         while True:
-            wait = max(0, int((self._spare_due - time.monotonic()) * 1000) + 1)
-            ready = dict(poller.poll(None if self._spare else wait))
-            if signals.fileno() in ready:
-                if set(signals.recv(4096)) - {signal.SIGCHLD}:
-                    break
+            wait = self.tend() - time.monotonic()
+            if self._ending and self._drain and self._drain.is_over():
+                break
+            ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
+            received = signals.recv(4096) if signals.fileno() in ready else b""
+            if signal.SIGINT in received:
+                break
+            if signal.SIGTERM in received:
+                self.wind_up(self._settings.drain_seconds)
+            if signal.SIGCHLD in received:
                 self._reap()
             if self._gatekeeper in ready:
                 self._admit()
             if self._router in ready:
                 self._answer()
-            if not self._spare and time.monotonic() >= self._spare_due:
-                self._spare = self._new_worker()
         # The socket closes on return, and workers may still end after that.
         signal.set_wakeup_fd(-1)
+        self._router.close(linger=100)
+        self._drop_spare()
+
+    def announce(self) -> None:
+        print(f"listening on {self.address}", flush=True)
+
+    def tend(self) -> float:
+        """Does what is due, and returns when more will be."""
+        if self._drain:
+            return self._drain.tend()
+        if not self._spare and time.monotonic() >= self._spare_due:
+            self._spare = self._new_worker()
+        return float("inf") if self._spare else self._spare_due
+
+    def wind_up(self, seconds: float) -> None:
+        """Drains, and then ends. A second call can only bring the deadline closer."""
+        if not self._drain or not self._ending or seconds < self._drain.seconds_left - 1:
+            self._begin_drain(seconds, ())
+        self._ending = True
+
+    def _begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
+        earlier = self._drain
+        offers = offers or (earlier.offers if earlier else self._settings.drain_offers)
+        self._drain = Drain(self.tenants, seconds, offers, earlier)
+        self._drop_spare()
+
+    def _drop_spare(self) -> None:
         if self._spare:
             self._spare.kill()
+        self._spare = None
 
     def _new_worker(self) -> Worker:
         return Worker(self._libraries, self._settings.device, self._settings.max_app_memory)
@@ -118,38 +146,39 @@ class Daemon:
     def _reap(self) -> None:
         if self._spare and self._spare.reap(wait=False) is not None:
             self._spare, self._spare_due = None, time.monotonic() + SPARE_DELAY_SECONDS
-        for tenant in self._tenants[:]:
-            code = tenant.worker.reap(wait=False)
-            if code is not None:
-                self._tenants.remove(tenant)
-                self._spare_due = 0
-            if code:
-                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-                _log(f"the worker of {tenant.name} has died: {cause}")
+        if self.tenants.reap():
+            self._spare_due = 0
 
     @staticmethod
     def _trusts(key: bytes) -> bool:
         try:
             return keys.is_trusted(key)
         except CraneError as error:
-            _log(str(error))
+            say(error)
             return False
 
     def _admit(self) -> None:
         """Answers libzmq's question of ZeroMQ RFC 27. The user id comes back with each request."""
-        version, number, _, _, _, mechanism, *credentials = self._gatekeeper.recv_multipart()
+        version, number, _, address, _, mechanism, *credentials = self._gatekeeper.recv_multipart()
         key = credentials[0] if mechanism == b"CURVE" else b""
         verdict = b"200" if self._trusts(key) else b"400"
+        if verdict != b"200":
+            say(f"refused the unknown key {keys.format_key(key)}, from {address.decode()}")
         self._gatekeeper.send_multipart([version, number, verdict, b"", key.hex().encode(), b""])
 
     def _answer(self) -> None:
         sender, *_, frame = self._router.recv_multipart(copy=False)
+        self.asked_at = time.monotonic()
         reply: dict[str, Any] = {"version": messages.VERSION}
         key = bytes.fromhex(str(frame.get("User-Id")))
         services: dict[str, Any] = {
-            "devices": lambda _: self._devices,
+            "devices": self._list_devices,
             "apps": self._list_apps,
             "worker": self._grant,
+            "drain": self._order_drain,
+            "undo_drain": self._undo_drain,
+            "drain_report": self._report_drain,
+            "fate": self._hear_fate,
         }
         try:
             request = unpack(frame.bytes)
@@ -164,27 +193,66 @@ class Daemon:
             reply["error"] = "the request was malformed."
         self._router.send_multipart([sender, pack(reply)])
 
+    def _list_devices(self, _: bytes) -> list[dict[str, Any]]:
+        return [row | {"draining": bool(self._drain)} for row in self.tenants.list_devices()]
+
     def _list_apps(self, key: bytes) -> list[dict[str, Any]]:
         """The operator sees every app, and others their own."""
-        deadline = time.monotonic() + 2
-        unknown = {"state": "arriving", "device": "", "device_bytes": 0}
-        return [
-            {"name": tenant.name, "pid": tenant.pid}
-            | (tenant.worker.state(max(deadline - time.monotonic(), 0.02)) or unknown)
-            for tenant in self._tenants
-            if key in (tenant.key, self._key.public)
-        ]
+        self.tenants.refresh()
+        return [each.summary() for each in self.tenants if key in (each.key, self._key.public)]
 
-    def _grant(self, key: bytes, name: str, pid: int) -> dict[str, Any]:
-        settings = self._settings
-        if not isinstance(name, str) or not isinstance(pid, int):
+    def _require_operator(self, key: bytes) -> None:
+        if key != self._key.public:
+            say(f"refused a drain request from {keys.format_key(key)}")
+            raise CraneError("only the key that runs it may drain it. Do that on the host.")
+
+    def _order_drain(self, key: bytes, seconds: float, offers: list[str]) -> None:
+        self._require_operator(key)
+        self._begin_drain(float(seconds), [str(Target.parse(str(offer))) for offer in offers])
+
+    def _undo_drain(self, key: bytes) -> None:
+        self._require_operator(key)
+        if self._ending:
+            raise CraneError("it has been told to end. Start it again afterwards.")
+        if self._drain:
+            self._drain.undo()
+        self._drain = None
+
+    def _report_drain(self, key: bytes) -> dict[str, Any]:
+        self._require_operator(key)
+        if not self._drain:
+            raise CraneError("the drain has been undone.")
+        return self._drain.report()
+
+    def _hear_fate(self, key: bytes, worker: str, **fate: Any) -> None:
+        if self._drain:
+            self._drain.hear(key, worker, **fate)
+
+    def _grant(
+        self, key: bytes, name: str, pid: int, selector: str = "", claim: list[Any] | None = None
+    ) -> dict[str, Any]:
+        if not isinstance(name, str) or not isinstance(pid, int) or not isinstance(selector, str):
             raise TypeError
+        name = printable(name[:128])
+        try:
+            return self._take_in(key, name, pid, selector, Claim(*claim) if claim else None)
+        except CraneError as error:
+            say(f"refused {name} (pid {pid}): {error}")
+            raise
+
+    def _take_in(
+        self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None
+    ) -> dict[str, Any]:
+        settings = self._settings
         self._reap()
-        if len(self._tenants) >= settings.max_apps:
+        if self._drain:
+            raise CraneError("it is being drained. Choose another host.")
+        if len(self.tenants) >= settings.max_apps:
             raise CraneError(
                 f"it holds {settings.max_apps} apps, which is its limit. "
                 "Raise that with `crane serve --max-apps`."
             )
+        device = self.tenants.find_room(selector, claim)
         ports = settings.worker_ports
         try:
             # By turns: an app learns of its worker's death from the port's being closed.
@@ -195,7 +263,7 @@ class Daemon:
         self._last_port = endpoint.port
         worker, self._spare = self._spare or self._new_worker(), None
         self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
-        self._tenants.append(Tenant(worker, key, printable(name[:128]), pid))
+        self.tenants.add(Tenant(worker, key, name, pid, device, claim))
         pair = keys.KeyPair.generate()
         worker.grant(
             listener,

@@ -11,6 +11,8 @@ from crane.proxy import drivers
 from crane.wire import paths, unix
 
 ORPHAN_SECONDS = 3600.0
+MAX_UNANSWERED = 4
+"""So that the socket to a worker that is stopped never fills."""
 
 # Terminals, systemd and Slurm signal whole groups. These are blocked rather than ignored, since
 # drivers install handlers of their own.
@@ -44,6 +46,7 @@ class Worker:
         self.line, theirs = socket.socketpair()
         self._devices: list[dict[str, Any]] | None = None
         self._unanswered = 0
+        self.state, self.device_bytes = "arriving", 0
         arguments = self.name, "\n".join(libraries), restriction, str(memory_limit)
         with theirs:
             self.pid = os.posix_spawn(
@@ -95,20 +98,30 @@ class Worker:
             for each in listeners:
                 each.close()
 
-    def state(self, timeout: float) -> dict[str, Any] | None:
-        """None if it is slow to say, or has ended."""
-        try:
-            self.line.settimeout(timeout)
-            self.devices()
-            self.line.send(b"?")
+    def ask_state(self, notice: bytes = b"") -> None:
+        """Never waits. The worker passes a notice on to its app."""
+        if self._unanswered < MAX_UNANSWERED:
+            try:
+                self.line.sendall(unix.frame(notice))
+            except OSError:
+                return
             self._unanswered += 1
-            while True:
-                state: dict[str, Any] = self._read()
+
+    def collect_state(self, timeout: float) -> None:
+        """Updates `state` and `device_bytes`, unless it is slow to say, or still loading."""
+        import select
+
+        poller = select.poll()
+        poller.register(self.line, select.POLLIN)
+        try:
+            while self._unanswered and poller.poll(timeout * 1000 if self._devices else 0):
+                if self._devices is None:
+                    self.devices()
+                    continue
+                self.state, self.device_bytes = self._read()
                 self._unanswered -= 1
-                if not self._unanswered:
-                    return state
         except (OSError, CraneError):
-            return None
+            return
 
     def reap(self, wait: bool = True) -> int | None:
         """Its exit code, as subprocess gives it, or None if it is still running."""

@@ -29,14 +29,18 @@ class Warmer:
         self._executor = executor
         self._command = python_command("crane.proxy.warm", libraries, restriction)
         self._devices = split_devices(executor.call(Message("describe_devices")).answers)
-        self._deadline = time.monotonic() + PATIENCE_SECONDS
+        self._deadline = 0.0
 
     def warm(
-        self, launches: Sequence[tuple[bytes, bytes]] = (), scanner: int | None = None
+        self,
+        launches: Sequence[tuple[bytes, bytes]] = (),
+        scanner: int | None = None,
+        seconds: float = PATIENCE_SECONDS,
     ) -> None:
         """Takes the records of builds with those of their usage, or the device of a scanner."""
         if "Portable Computing" not in self._devices[0].text("PLATFORM_NAME"):
             return
+        self._deadline = time.monotonic() + min(seconds, PATIENCE_SECONDS)
         if scanner is not None:
             key = bytes(LIMITS["scan_key_size"])
             self._run_helper(scanner, "", [Message("prepare_scan", context=1, key=key)])

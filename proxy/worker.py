@@ -14,10 +14,11 @@ from contextlib import suppress
 from typing import Any
 
 from crane.errors import CraneError
+from crane.log import say
 from crane.proxy.embedded import EmbeddedExecutor
 from crane.wire import paths, unix
-from crane.wire.codec import Message, pack, unpack
-from crane.wire.profile import list_devices, split_devices
+from crane.wire.codec import pack, unpack
+from crane.wire.profile import list_devices
 
 FIRST_VISIT_SECONDS = 30
 """How long a worker that has been granted waits for anybody to come."""
@@ -68,18 +69,18 @@ class Worker:
         if not listening:
             raise CraneError("a worker cannot listen: it is out of memory or of descriptors.")
 
+    def _ping(self, notice: bytes = b"") -> None:
+        self._executor.library.worker_ping(self._executor.handle, notice, len(notice))
+
     def _report(self, line: socket.socket) -> None:
-        device = ""
+        """Each packet from the maker asks for the state. What it holds is a notice for the app."""
         try:
-            while line.recv(1):
+            while True:
+                if notice := unix.receive_packet(line, 1 << 20):
+                    self._ping(notice)
                 state = self._executor.state()
-                if state.adopted and not device and not state.spilled:
-                    answers = self._executor.call(Message("describe_devices")).answers
-                    device = split_devices(answers)[0].name
                 phase = "spilled" if state.spilled else "running" if state.adopted else "arriving"
-                held = 0 if state.spilled else state.device_bytes
-                report = {"state": phase, "device": device, "device_bytes": held}
-                line.sendall(unix.frame(pack(report)))
+                line.sendall(unix.frame(pack([phase, 0 if state.spilled else state.device_bytes])))
         except ConnectionError:
             return
 
@@ -107,7 +108,7 @@ class Worker:
                 if silence > orphan_seconds and not state.spilled:
                     self._spill()
                 elif silence > orphan_seconds / 4:
-                    self._executor.library.worker_ping(self._executor.handle)
+                    self._ping()
             if self._changed.wait(interval):
                 self._changed.clear()
 
@@ -119,7 +120,7 @@ class Worker:
             with tempfile.TemporaryFile(dir=paths.state()) as temporary:
                 file = os.dup(temporary.fileno())
         except (OSError, CraneError) as error:
-            print(f"crane: a silent app keeps its device memory: {error}", file=sys.stderr)
+            say(f"a silent app keeps its device memory: {error}")
             return
         if not self._executor.library.worker_spill(self._executor.handle, file):
             os.close(file)
@@ -166,7 +167,7 @@ def main() -> None:
     except ConnectionError:
         pass
     except CraneError as error:
-        print(f"crane: {error}", file=sys.stderr, flush=True)
+        say(error)
         os._exit(1)
     # Drivers' exit handlers may wait for kernels that nobody wants any more.
     os._exit(0)

@@ -25,13 +25,16 @@ struct app {
     pthread_mutex_t lock;
     pthread_cond_t changed; /* anything that somebody might wait for */
 
+    /* keeper.c */
+    int keeper;
+    pthread_mutex_t keeper_lock;
+    char *keeper_path, *python, *control_path;
+    struct buffer note;
+    int64_t next_rescue;
+
     /* session.c */
     bool started;
-    int keeper, control_listener;
-    pthread_mutex_t keeper_lock;
     _Atomic int link_sockets[4]; /* each plus one. The lock does not guard these */
-    char *control_path;
-    struct buffer note;
     uint64_t migrate_every, calls;
     unsigned moves_due; /* new calls wait for these, or other threads would run ahead */
     bool streams, eager, shares_host_memory; /* the shortcuts that are on */
@@ -62,6 +65,9 @@ struct app {
     int64_t closed_until; /* zero while the gate is open */
     uint64_t pause;       /* the number of the latest */
     bool moving;
+    int control_listener;
+    pthread_t acceptor;
+    _Atomic unsigned controllers;
     struct pace pace;
 
     /* queue.c, event.c and hold.c */
@@ -98,10 +104,8 @@ static inline void announce_change(void)
 void session_start(void);
 void session_close_on_fork(int socket);
 void session_forget_socket(int socket);
-/* Has the keeper move the app, and waits for that. Called with no lock held. */
-void session_ask_to_move(void);
-/* `left` is the note of a place that holds a copy of the app, but is not its home. */
-void session_report_move(struct bytes left);
 
 /* control.c */
 bool control_start(void);
+/* Returns once every controller but the caller has gone. Drops the lock. */
+void control_stop(void);

@@ -1,6 +1,7 @@
 #include "shim/call.h"
 
 #include "shim/callback.h"
+#include "shim/keeper.h"
 #include "shim/link.h"
 #include "shim/queue.h"
 #include "shim/trace.h"
@@ -96,5 +97,5 @@ void call_leave(struct call *call)
     if (call->callbacks.first)
         run_callbacks(&call->callbacks);
     if (move)
-        session_ask_to_move();
+        keeper_ask_to_move();
 }

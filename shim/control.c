@@ -4,11 +4,14 @@
  * The shim alone decides where the app lives, and trusts no migrator to finish: all that one has
  * asked for is undone when it hangs up or falls silent.
  */
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "crane/wire/local.h"
 #include "shim/clock.h"
+#include "shim/keeper.h"
 #include "shim/link.h"
 #include "shim/queue.h"
 #include "shim/trace.h"
@@ -28,6 +31,8 @@ struct controller {
     bool has_destination, committing;
     struct link *link;
     struct buffer note;
+
+    int wake; /* set if the app is to detach once this controller has gone */
 };
 
 static enum state current_state(void)
@@ -98,7 +103,7 @@ static enum refusal on_pace(struct controller *controller, const struct message 
 static void drop_destination(struct controller *controller)
 {
     if (controller->committing)
-        session_report_move(buffer_bytes(&controller->note));
+        keeper_report_move(buffer_bytes(&controller->note));
     if (controller->link)
         link_close(controller->link);
     controller->link = NULL;
@@ -229,6 +234,20 @@ static enum refusal on_commit(struct controller *controller, const struct messag
     return REFUSAL_NONE;
 }
 
+static enum refusal on_detach(struct controller *controller, const struct message *message)
+{
+    AUTO_FREE char *path = bytes_dup(message->detach.wake);
+    if (app.link || controller->wake >= 0 || !path) {
+        buffer_printf(&controller->text, "it is not suspended");
+        return REFUSAL_FAILED;
+    }
+    controller->wake = open(path, O_RDONLY | O_CLOEXEC);
+    if (controller->wake >= 0)
+        return REFUSAL_NONE;
+    buffer_printf(&controller->text, "it cannot open %s: %m", path);
+    return REFUSAL_FAILED;
+}
+
 /* Any message renews the lease. This one does nothing else. */
 static enum refusal on_renew(struct controller *controller, const struct message *message)
 {
@@ -257,7 +276,7 @@ static void handle(struct controller *controller, const struct message *message)
 
 static void *serve_controller(void *socket)
 {
-    struct controller controller = {.socket = (int)(intptr_t)socket};
+    struct controller controller = {.socket = (int)(intptr_t)socket, .wake = -1};
     AUTO_BUFFER(storage);
     struct message message;
     int64_t began = now();
@@ -272,25 +291,34 @@ static void *serve_controller(void *socket)
         buffer_free(&controller.out);
         buffer_free(&controller.text);
     }
+    pthread_mutex_lock(&app.lock);
     if (controller.moves) {
-        pthread_mutex_lock(&app.lock);
         app.pace = (struct pace){0};
         on_unpause(&controller, NULL);
-        app.moving = false;
+        app.moving = controller.wake >= 0;
         announce_change();
         trace_move("move", began);
         drop_destination(&controller);
-        pthread_mutex_unlock(&app.lock);
     }
     close(controller.socket);
+    if (controller.wake >= 0) {
+        keeper_detach(controller.wake);
+        app.moving = false;
+    }
+    app.controllers--;
+    announce_change();
+    pthread_mutex_unlock(&app.lock);
     return NULL;
 }
 
 static void *accept_controllers(void *listener)
 {
     for (intptr_t socket; (socket = local_accept((int)(intptr_t)listener)) >= 0;) {
-        if (!thread_start(NULL, "crane-control", serve_controller, (void *)socket))
+        app.controllers++;
+        if (!thread_start(NULL, "crane-control", serve_controller, (void *)socket)) {
             close((int)socket);
+            app.controllers--;
+        }
     }
     return NULL;
 }
@@ -298,6 +326,18 @@ static void *accept_controllers(void *listener)
 bool control_start(void)
 {
     app.control_listener = app.control_path ? local_listen(app.control_path) : -1;
-    return app.control_listener >= 0 && thread_start(NULL, "crane-accept", accept_controllers,
-                                                     (void *)(intptr_t)app.control_listener);
+    return app.control_listener >= 0 &&
+           thread_start(&app.acceptor, "crane-accept", accept_controllers,
+                        (void *)(intptr_t)app.control_listener);
+}
+
+void control_stop(void)
+{
+    unlink(app.control_path);
+    shutdown(app.control_listener, SHUT_RDWR);
+    pthread_join(app.acceptor, NULL);
+    close(app.control_listener);
+    app.control_listener = -1;
+    while (app.controllers > 1)
+        pthread_cond_wait(&app.changed, &app.lock);
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "shim/event.h"
+#include "shim/keeper.h"
 #include "shim/link.h"
 
 static struct request *find_request(struct link *link, uint64_t tag)
@@ -40,8 +41,9 @@ static void on_reply(struct link *link, const struct message *message)
 
 static void on_ping(struct link *link, const struct message *message)
 {
-    (void)message;
     link->owes_pong = true;
+    if (message->ping.notice.size)
+        keeper_forward(message->ping.notice);
 }
 
 static void on_read_data(struct link *link, const struct message *message)

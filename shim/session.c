@@ -1,7 +1,7 @@
 /* The app's start, forks and exit. Nothing here runs before the first OpenCL call. */
 #include <unistd.h>
 
-#include "crane/wire/local.h"
+#include "shim/keeper.h"
 #include "shim/link.h"
 #include "shim/platform.h"
 #include "shim/trace.h"
@@ -70,41 +70,6 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static void take_welcome(const struct welcome_fields *welcome)
-{
-    app.control_path = bytes_dup(welcome->control);
-    app.migrate_every = welcome->migrate_every;
-    buffer_add(&app.note, welcome->note);
-    if (welcome->trace.size)
-        trace_open(welcome->trace);
-}
-
-/* The keeper sends a pool's limits, a welcome, and where to connect; or a reply that says why not.
- */
-static bool enrol(struct answers *pool, struct buffer *storage, struct message *message,
-                  struct buffer *problem)
-{
-    const char *path = getenv("CRANE_KEEPER");
-    app.keeper = path ? local_connect(path) : -1;
-    if (app.keeper >= 0)
-        socket_send(app.keeper, &(struct message){OP_ENROL, .enrol = {WIRE_VERSION, getpid()}});
-    while (app.keeper >= 0 && socket_receive(app.keeper, storage, message)) {
-        if (message->op == OP_ANSWER) {
-            answers_put(pool, message->answer.key, message->answer.value);
-        } else if (message->op == OP_WELCOME) {
-            take_welcome(&message->welcome);
-        } else if (message->op == OP_REPLY) {
-            buffer_printf(problem, "%.*s", (int)message->reply.text.size,
-                          (const char *)message->reply.text.data);
-            return false;
-        } else {
-            return message->op == OP_CONNECT;
-        }
-    }
-    buffer_printf(problem, "the `crane run` that started it is gone. Start it with `crane run`");
-    return false;
-}
-
 static cl_uint take_devices(struct link *link, struct bytes selector, struct buffer *problem)
 {
     struct request described = {.answers = &app.profile};
@@ -127,7 +92,7 @@ static bool connect_app(struct buffer *problem)
     AUTO_BUFFER(storage);
     __attribute__((cleanup(answers_free))) struct answers pool = {0};
     struct message place;
-    if (!enrol(&pool, &storage, &place, problem))
+    if (!keeper_enrol(&pool, &storage, &place, problem))
         return false;
     struct link *link = link_open(&place.connect, now() + START_TIMEOUT, problem);
     cl_uint count = link ? take_devices(link, place.connect.selector, problem) : 0;
@@ -161,32 +126,6 @@ void session_start(void)
         app.migrate_every = 0;
     }
     gate_open();
-}
-
-void session_ask_to_move(void)
-{
-    AUTO_BUFFER(storage);
-    struct message reply;
-    pthread_mutex_lock(&app.lock);
-    app.moves_due++;
-    pthread_mutex_unlock(&app.lock);
-
-    pthread_mutex_lock(&app.keeper_lock);
-    if (socket_send(app.keeper, &(struct message){.op = OP_MOVE_ME}))
-        socket_receive(app.keeper, &storage, &reply);
-    pthread_mutex_unlock(&app.keeper_lock);
-
-    pthread_mutex_lock(&app.lock);
-    app.moves_due--;
-    announce_change();
-    pthread_mutex_unlock(&app.lock);
-}
-
-/* The keeper frees a worker that cannot be told: one behind a cut link, or that of a killed app. */
-void session_report_move(struct bytes left)
-{
-    socket_send(app.keeper,
-                &(struct message){OP_MOVED, .moved = {buffer_bytes(&app.place_note), left}});
 }
 
 /* Over a network, the process must last until the message is out. A move could close the link. */

@@ -18,6 +18,6 @@ def require(condition: object, reason: str) -> None:
     pytest.skip(reason)
 
 
-def require_installed(found: object, name: str) -> None:
+def require_installed(found: object, name: str, level: str = "--test") -> None:
     """Like `require`, for something that scripts/setup provides."""
-    require(found, f"{name} is not installed: run scripts/setup --test")
+    require(found, f"{name} is not installed: run scripts/setup {level}")

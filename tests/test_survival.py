@@ -173,12 +173,12 @@ def test_an_app_outlives_its_keeper(lab, route):
 
 
 @pytest.mark.parametrize("route", sampled(WORKER_ROUTES, "zmq"))
-@pytest.mark.parametrize("cause", sampled(["SIGKILL", "SIGTERM"], "SIGKILL"))
+@pytest.mark.parametrize("cause", sampled(["SIGKILL", "SIGINT"], "SIGKILL"))
 def test_an_app_outlives_its_daemon(lab, route, cause):
     host = lab.serve()
     app = start_steady(lab, *ROUTES[route], on=host)
-    if cause == "SIGTERM":
-        os.killpg(host.pid, signal.SIGTERM)
+    if cause == "SIGINT":
+        os.killpg(host.pid, signal.SIGINT)
     else:
         kill_alone(host)
     host.wait()

@@ -68,7 +68,7 @@ MESSAGES = [
     Message(6, "describe_devices", EXECUTOR),
     Message(7, "adopt", EXECUTOR),  # replies with the limit on memory, and the device's name
     Message(8, "ask", EXECUTOR, request=BYTES),
-    Message(9, "ping", SHIM),
+    Message(9, "ping", SHIM, notice=BYTES),
     Message(10, "pong", EXECUTOR, leaving=NUMBER),
 
     # Objects. The message that made a live object is its record.
@@ -134,11 +134,13 @@ MESSAGES = [
     Message(67, "settle", EXECUTOR),
 
     # Between a shim and its keeper. A note is Python's own, and the shim only keeps it.
-    Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER),
+    # An app that enrols again, after a checkpoint, brings its notes.
+    Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES, place_note=BYTES),
     Message(71, "welcome", OTHER, name=BYTES, control=BYTES, migrate_every=NUMBER, trace=BYTES,
             note=BYTES),
     Message(72, "move_me", OTHER),
     Message(73, "moved", OTHER, note=BYTES, left=BYTES),
+    Message(74, "notice", OTHER, note=BYTES, control=BYTES),
 
     # The shim's control socket.
     Message(80, "status", CONTROL, version=NUMBER),
@@ -153,6 +155,7 @@ MESSAGES = [
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, place_note=BYTES, device=BYTES),
+    Message(90, "detach", CONTROL, wake=BYTES),
 
     # Stored only. `usage` is a record of what the app has asked of a kernel.
     Message(100, "usage", OTHER, id=NUMBER, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,

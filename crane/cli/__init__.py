@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from crane import __version__
 from crane.errors import CraneError
+from crane.log import say
 
 # The module has add_NAME_arguments(parser), and NAME(options), which may return an exit status.
 COMMANDS = {
@@ -18,6 +19,7 @@ COMMANDS = {
     "migrate": ("moving", "move a running app to another device or host"),
     "suspend": ("moving", "write an app's GPU state to a file, and give the device back"),
     "resume": ("moving", "continue a suspended app, on any device that fits"),
+    "drain": ("drain", "empty a host: its apps move on, or are suspended"),
     "key": ("access", "print your public key"),
     "trust": ("access", "let a key in, name a host's key, or revoke one"),
     "demo": ("showing", "move a running simulation between two drivers"),
@@ -65,15 +67,11 @@ def _dispatch(arguments: Sequence[str]) -> int:
     return int(status or 0)
 
 
-def complain(text: object) -> None:
-    print("crane:", str(text).replace("\n", "\n       "), file=sys.stderr)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except CraneError as error:
-        complain(error)
+        say(error)
         return error.exit_status
     except KeyboardInterrupt:
         return 130
@@ -82,5 +80,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        complain(error)
+        say(error)
         return 1

@@ -1,7 +1,7 @@
 """A move as the user sees it: a live line on a terminal, and a report at the end."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from crane.migrator.report import Listener, Progress, Report
@@ -30,7 +30,7 @@ def _details(progress: Progress) -> str:
 
 
 @contextmanager
-def live_display(name: str) -> Iterator[Listener | None]:
+def live_display() -> Iterator[Listener | None]:
     if not sys.stderr.isatty():
         yield None
         return
@@ -43,12 +43,12 @@ def live_display(name: str) -> Iterator[Listener | None]:
         bars.TextColumn("{task.fields[details]}", markup=False),
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(name, total=None, details="")
+        task = bar.add_task("", total=None, details="")
 
         def show(progress: Progress) -> None:
             bar.update(
                 task,
-                description=f"{name}: {_ACTIVITIES[progress.phase]}",
+                description=f"{progress.app}: {_ACTIVITIES[progress.phase]}",
                 total=progress.bytes_in_round or None,
                 completed=progress.bytes_in_round - progress.bytes_left,
                 details=_details(progress),
@@ -57,11 +57,26 @@ def live_display(name: str) -> Iterator[Listener | None]:
         yield show
 
 
+@contextmanager
+def live_table() -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), transient=True) as live:
+        yield lambda table: live.update(Text(table, no_wrap=True, overflow="ellipsis"))
+
+
 def describe(verb: str, name: str, report: Report) -> str:
     way = f"from {report.source} to {report.destination}"
     way += f" ({report.device})" if report.device else ""
     pause, total = (format_duration(ms / 1e3) for ms in (report.pause_ms, report.total_ms))
     size = format_size(report.bytes_sent)
+    if report.path == "none":
+        return f"{name} stays on {report.source} ({report.device}), the best of its pool."
     if report.dry_run:
         return (
             f"{name} can move {way}.\n"

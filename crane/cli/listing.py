@@ -1,79 +1,88 @@
 """`crane ps` and `crane devices`."""
 
-import json
+import sys
+import time
 from argparse import ArgumentParser, Namespace
-from typing import Any
 
-from crane.cli import complain, values
-from crane.errors import CraneError, printable
-from crane.units import format_size
-from crane.wire.address import LOCAL, Host
+import crane
+from crane.cli import values
+from crane.cli.tables import format_table, print_json, print_table
+from crane.errors import CraneError
+from crane.log import say
+from crane.migrator.pools.settings import named_pool, read_pools
+from crane.wire.address import Host
 
+WATCH_SECONDS = 0.5
 
-def _cell(key: str, value: Any) -> str:
-    if value is None:
-        return "-"
-    return format_size(value) if key.endswith("bytes") else printable(str(value))
-
-
-def _show(rows: list[dict[str, Any]], titles: dict[str, str], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps([{key: row[key] for key in titles} for row in rows], indent=2))
-        return
-    table = [list(titles.values()), *([_cell(key, row[key]) for key in titles] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _ask(host: Host, what: str) -> list[dict[str, Any]]:
-    from crane.wire.host import request
-
-    return [row | {"host": str(host)} for row in request(host, what)]
+_APP = ("name", "pid", "state", "host", "device", "device_bytes")
+_DEVICE = (
+    "host",
+    "number",
+    "name",
+    "platform",
+    "type",
+    "memory_bytes",
+    "free_bytes",
+    "apps",
+    "price",
+)
+_CLEAR_SCREEN = "\x1b[H\x1b[J"
 
 
 def add_ps_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane ps gpu2 --watch"
     parser.add_argument(
         "host", nargs="?", metavar="HOST", help="list the apps that use this host's devices"
+    )
+    parser.add_argument(
+        "--watch", action="store_true", help="show each change until Ctrl-C; as JSON, a line each"
     )
     values.add_json(parser)
 
 
-def ps(options: Namespace) -> None:
-    from crane.migrator.apps import list_apps
+def _watch(options: Namespace) -> None:
+    shown = None
+    while True:
+        if (apps := crane.list_apps(options.host)) != shown:
+            table = format_table(apps, _APP)
+            if options.json:
+                print_json(apps, indent=None)
+            else:
+                print(_CLEAR_SCREEN + table if sys.stdout.isatty() else f"{table}\n", flush=True)
+        shown = apps
+        time.sleep(WATCH_SECONDS)
 
-    host = Host.parse(options.host) if options.host else None
-    if host and host != LOCAL:
-        rows = _ask(host, "apps")
+
+def ps(options: Namespace) -> None:
+    if options.watch:
+        _watch(options)
+    elif options.json:
+        print_json(crane.list_apps(options.host))
     else:
-        rows = [app.summary() for app in list_apps()]
-        rows = [row for row in rows if not host or row["host"] == "local"]
-    titles = {key: key.upper() for key in ("name", "pid", "state", "host", "device")}
-    _show(rows, titles | {"device_bytes": "MEMORY"}, options.json)
+        print_table(crane.list_apps(options.host), _APP)
 
 
 def add_devices_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("hosts", nargs="*", metavar="HOST", help="(default: local)")
+    parser.epilog = "example: crane devices local gpu2"
+    parser.add_argument("hosts", nargs="*", metavar="HOST", help="(default: local, or the pool's)")
+    parser.add_argument("--pool", metavar="NAME", help="show the hosts and prices of this pool")
     values.add_json(parser)
-
-
-def _local_devices() -> list[dict[str, Any]]:
-    from crane.proxy import drivers, spawn
-
-    return [row | {"host": "local"} for row in spawn.local_devices(drivers.libraries())]
 
 
 def devices(options: Namespace) -> int:
     """A host that fails does not hide the others."""
-    hosts = [Host.parse(text) for text in options.hosts] or [LOCAL]
+    read_pools()
+    members = [target.host for target in named_pool(options.pool).targets] if options.pool else []
+    hosts = list(map(str, dict.fromkeys([*map(Host.parse, options.hosts)] or members))) or ["local"]
     rows, failures = [], 0
     for host in hosts:
         try:
-            rows += _local_devices() if host == LOCAL else _ask(host, "devices")
+            rows += crane.list_devices(host, pool=options.pool)
         except CraneError as error:
-            complain(error)
+            say(error)
             failures += 1
-    if failures < len(hosts):
-        titles = {key: key.upper() for key in ("host", "number", "name", "platform", "type")}
-        _show(rows, titles | {"memory_bytes": "MEMORY"}, options.json)
+    if failures < len(hosts) and options.json:
+        print_json(rows)
+    elif failures < len(hosts):
+        print_table(rows, [*_DEVICE, *["draining"] * any(row.draining for row in rows)])
     return 1 if failures else 0

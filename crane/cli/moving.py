@@ -1,18 +1,19 @@
 """`crane migrate`, `crane suspend` and `crane resume`."""
 
-import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
-from pathlib import Path
 
-from crane.cli import complain, values
+import crane
+from crane.cli import values
 from crane.cli.display import describe, live_display
-from crane.errors import CraneError, UsageError
+from crane.cli.tables import print_json, print_table
+from crane.log import say
 from crane.migrator import apps
 from crane.migrator.report import Listener, Report
-from crane.units import parse_duration, parse_rate
 
 MAX_WARNINGS = 3
+
+_CHOICES = ("host", "device", "price", "speed", "free_bytes", "reason")
 
 
 def _add_app(parser: ArgumentParser) -> None:
@@ -22,65 +23,40 @@ def _add_app(parser: ArgumentParser) -> None:
 
 def _warn_of(shortfalls: list[str]) -> None:
     more = len(shortfalls) - MAX_WARNINGS
-    complain(
+    say(
         "warning: the app has not used these, and may fail if it does: "
         + "; ".join(shortfalls[:MAX_WARNINGS])
         + (f"; and {more} more, which --json lists." if more > 0 else ".")
     )
 
 
-def _for_each(
-    found: list[apps.App],
-    verb: str,
-    action: Callable[[str, Listener | None], Report],
-    as_json: bool,
-) -> int:
-    """One process after another. One that ends before its turn is no failure of the others."""
-    total = None
-    for app in found:
-        try:
-            with live_display(app.name) as listener:
-                report = action(app.name, listener)
-        except KeyboardInterrupt:
-            complain(f"cancelled. {apps.whereabouts(app.name)}")
-            raise
-        except CraneError:
-            if apps.look_up(app.name) or (not total and app is found[-1]):
-                raise
-            continue
-        if not as_json:
-            print(describe(verb, app.name, report))
-        if total:
-            total.include(report)
-        total = total or report
-    assert total
-    if as_json:
-        print(json.dumps(total.as_json(), indent=2))
-    elif total.warnings:
-        _warn_of(total.warnings)
-    return 0
-
-
-def _in_state(wanted: str, suspended: bool) -> list[apps.App]:
-    """After a failure halfway through an app's processes, a second try takes only the rest."""
-    found = apps.find_apps(wanted)
-    due = [a for a in found if bool(a.status and a.status.state == "suspended") == suspended]
-    return due or found
-
-
-def _check_file(options: Namespace, found: list[apps.App]) -> None:
-    if options.file and len(found) > 1:
-        pids = ", ".join(str(app.pid) for app in found)
-        raise UsageError(
-            f"{options.app} has several processes, and each needs a file of its own. "
-            f"Leave out --file, or name them one at a time: {pids}."
-        )
+def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Report]) -> None:
+    try:
+        with live_display() as listener:
+            report = action(listener)
+    except KeyboardInterrupt:
+        say(f"cancelled. {apps.whereabouts(apps.find_apps(options.app)[-1].name)}")
+        raise
+    if options.json:
+        print_json(report.as_json())
+        return
+    print(describe(verb, options.app, report))
+    if report.choices and (report.dry_run or report.path == "none"):
+        print()
+        print_table(report.choices, _CHOICES)
+    if report.warnings:
+        _warn_of(report.warnings)
 
 
 def add_migrate_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "example: crane migrate sim --to gpu2 --max-pause 50ms"
     _add_app(parser)
-    parser.add_argument("--to", required=True, metavar="HOST", help="a host, or local")
+    parser.add_argument(
+        "--to",
+        required=True,
+        metavar="HOST",
+        help="a host, local, or auto for the best of its pool",
+    )
     values.add_device(parser)
     parser.add_argument(
         "--max-pause",
@@ -96,62 +72,52 @@ def add_migrate_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def migrate(options: Namespace) -> int:
-    from crane.migrator.move import Options, move
-
-    target = values.target(options.to, options.device)
-    settings = Options(
-        None if options.max_pause is None else parse_duration(options.max_pause),
-        None if options.bandwidth is None else parse_rate(options.bandwidth),
-        options.stop_and_copy,
-        options.dry_run,
-    )
-    return _for_each(
-        apps.find_apps(options.app),
+def migrate(options: Namespace) -> None:
+    _show(
+        options,
         "Moved",
-        lambda name, listener: move(name, target, settings, listener),
-        options.json,
+        lambda listener: crane.migrate(
+            options.app,
+            options.to,
+            device=options.device,
+            max_pause=options.max_pause,
+            bandwidth=options.bandwidth,
+            stop_and_copy=options.stop_and_copy,
+            dry_run=options.dry_run,
+            progress=listener,
+        ),
     )
 
 
 def add_suspend_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane suspend sim --file /scratch/sim.snapshot"
     _add_app(parser)
-    parser.add_argument(
-        "--file", type=Path, help="where to write it (default: under ~/.local/state/crane)"
-    )
+    parser.add_argument("--file", help="where to write it (default: under ~/.local/state/crane)")
 
 
-def suspend(options: Namespace) -> int:
-    from crane.migrator import suspension
-
-    found = _in_state(options.app, suspended=False)
-    _check_file(options, found)
-    return _for_each(
-        found,
+def suspend(options: Namespace) -> None:
+    _show(
+        options,
         "Suspended",
-        lambda name, listener: suspension.suspend(name, options.file, listener),
-        options.json,
+        lambda hear: crane.suspend(options.app, file=options.file, progress=hear),
     )
 
 
 def add_resume_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane resume sim --to gpu2"
     _add_app(parser)
-    parser.add_argument("--to", metavar="HOST", help="(default: where it was suspended from)")
+    parser.add_argument(
+        "--to", metavar="HOST", help="a host, local or auto (default: where it was suspended from)"
+    )
     values.add_device(parser)
-    parser.add_argument("--file", type=Path, help="the snapshot, if it has been put elsewhere")
+    parser.add_argument("--file", help="the snapshot, if it has been put elsewhere")
 
 
-def resume(options: Namespace) -> int:
-    from crane.migrator import suspension
-
-    target = values.target(options.to, "") if options.to else None
-    found = _in_state(options.app, suspended=True)
-    _check_file(options, found)
-    return _for_each(
-        found,
+def resume(options: Namespace) -> None:
+    _show(
+        options,
         "Resumed",
-        lambda name, listener: suspension.resume(
-            name, target, options.device, options.file, listener
+        lambda listener: crane.resume(
+            options.app, options.to, device=options.device, file=options.file, progress=listener
         ),
-        options.json,
     )

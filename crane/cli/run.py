@@ -7,22 +7,13 @@ from crane.errors import UsageError
 from crane.keeper import child
 from crane.keeper.plan import Plan
 from crane.keeper.run import Keeper
-from crane.wire.address import LOCAL, Target
+from crane.wire.address import LOCAL
 
 
 def add_run_arguments(parser: ArgumentParser) -> None:
     parser.usage = "crane run [options] -- COMMAND..."
     parser.epilog = "example: crane run --name sim --pool gpu1,gpu2 -- ./simulate input.dat"
-    parser.add_argument("--name", help="what to call the app (default: the command's name)")
-    parser.add_argument(
-        "--on", metavar="HOST", help="where to start (default: the pool's first member, or local)"
-    )
-    values.add_device(parser)
-    parser.add_argument(
-        "--pool",
-        metavar="HOST,HOST,...",
-        help="show the app only what all of these can do; HOST/DEVICE names a device",
-    )
+    values.add_placement(parser)
     parser.add_argument(
         "--direct", action="store_true", help="load the driver in the app while it is local"
     )
@@ -47,24 +38,16 @@ def _plan(options: Namespace) -> Plan:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise UsageError("there is nothing to run. Write: crane run -- COMMAND...")
-    members = options.pool.split(",") if options.pool is not None else []
-    pool = [Target.parse(member) for member in members]
-    if options.migrate_every and not pool:
+    start, terms = values.placement(options)
+    if options.migrate_every and not terms.pool().targets:
         raise UsageError("--migrate-every moves the app round its pool. Give one with --pool.")
-    start = values.target(
-        next(iter([options.on] if options.on else members), "local"), options.device
-    )
-    if start.selector:
-        pool = [start if member == Target(start.host) else member for member in pool]
-    else:
-        start = next((member for member in pool if member.host == start.host), start)
-    if options.direct and start.host != LOCAL:
+    if options.direct and options.on and start and start.host != LOCAL:
         raise UsageError("--direct starts the app on a driver of this machine. Leave out --on.")
     return Plan(
         command,
         options.name,
         start,
-        pool,
+        terms,
         options.direct,
         options.transport,
         options.migrate_every,

@@ -5,8 +5,9 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from crane.cli import values
 from crane.proxy.daemon import MAX_APPS, Daemon, Settings
+from crane.proxy.drain import DEFAULT_SECONDS
 from crane.units import parse_duration, parse_size
-from crane.wire.address import Host
+from crane.wire.address import Host, Target
 
 
 def _ports(text: str) -> range:
@@ -40,10 +41,24 @@ def add_serve_arguments(parser: ArgumentParser) -> None:
         "--max-app-memory", metavar="SIZE", help="for each app (default: what the driver gives)"
     )
     parser.add_argument(
+        "--offer-memory",
+        metavar="SIZE",
+        help="how much of each device pools and drains may fill (default: all)",
+    )
+    parser.add_argument(
         "--orphan-timeout",
         default="1h",
         metavar="TIME",
         help="after this long, a silent app's memory goes to a file until it is back (default: 1h)",
+    )
+    parser.add_argument(
+        "--drain-deadline",
+        default=f"{DEFAULT_SECONDS:g}s",
+        metavar="TIME",
+        help="how long apps have to leave after a SIGTERM (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--drain-to", metavar="HOST,HOST,...", help="in a drain, offer these to apps with no pool"
     )
 
 
@@ -55,5 +70,10 @@ def serve(options: Namespace) -> None:
         options.max_apps,
         min(parse_size(options.max_app_memory or "0"), (1 << 64) - 1),
         parse_duration(options.orphan_timeout),
+        parse_size(options.offer_memory or "0"),
+        parse_duration(options.drain_deadline),
+        [str(Target.parse(text)) for text in options.drain_to.split(",")]
+        if options.drain_to
+        else (),
     )
     Daemon(settings).serve()

@@ -1,7 +1,11 @@
 """Options that several commands have."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from crane.errors import UsageError
+from crane.keeper import plan
+from crane.migrator.pools.pool import PREFERENCES, Terms
+from crane.units import parse_number
 from crane.wire.address import Target
 
 
@@ -24,6 +28,36 @@ def add_json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def target(host: str, device: str) -> Target:
-    parsed = Target.parse(host)
-    return parsed._replace(selector=device or parsed.selector)
+def price(text: str) -> float:
+    try:
+        return parse_number(text)
+    except UsageError as error:
+        raise ArgumentTypeError(error) from None
+
+
+def add_placement(parser: ArgumentParser) -> None:
+    parser.add_argument("--name", help="what to call the app (default: the command's name)")
+    parser.add_argument(
+        "--on", metavar="HOST", help="where to start (default: in the pool, or local)"
+    )
+    add_device(parser)
+    parser.add_argument(
+        "--pool",
+        help="where it may go, and so all that it is shown: a pool's name from the settings, or a "
+        "list of HOST, HOST/DEVICE and slurm:PARTITION with commas",
+    )
+    parser.add_argument(
+        "--max-price", type=price, metavar="PRICE", help="leave a device that costs more than this"
+    )
+    parser.add_argument(
+        "--prefer",
+        type=str.lower,
+        choices=PREFERENCES,
+        help="what makes a device of the pool better (default: cheap)",
+    )
+
+
+def placement(options: Namespace) -> tuple[Target | None, Terms]:
+    return plan.placement(
+        options.on, options.device, options.pool, options.max_price, options.prefer or ""
+    )

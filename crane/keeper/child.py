@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sys
 import zlib
+from collections.abc import Sequence
 
 from crane.errors import CraneError
 from crane.proxy.drivers import SHIM, environment_without_shim
@@ -46,6 +48,7 @@ def environment(keeper: str, libraries: list[str], direct: bool) -> dict[str, st
     variables.pop("OCL_ICD_FILENAMES", None)
     variables["OCL_ICD_VENDORS"] = _vendors_folder(shim)
     variables["CRANE_KEEPER"] = keeper
+    variables["CRANE_PYTHON"] = sys.executable
     variables["CRANE_DRIVERS"] = "\n".join(libraries)
     # A preload would also catch the calls that a driver inside the app makes to itself. And
     # LD_PRELOAD has no way to quote a path.
@@ -60,11 +63,11 @@ def hold_signals() -> set[int]:
     return set(signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED))
 
 
-def start(command: list[str], variables: dict[str, str], mask: set[int]) -> int:
+def start(command: Sequence[str], variables: dict[str, str], mask: set[int]) -> int:
     ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
     try:
         return os.posix_spawnp(
-            command[0], command, variables, setsigmask=mask, setsigdef=ignored_by_python
+            command[0], list(command), variables, setsigmask=mask, setsigdef=ignored_by_python
         )
     except OSError as error:
         raise CannotStart(command[0], error) from error

@@ -27,14 +27,32 @@ def _derived_from(command: str) -> Iterator[str]:
     yield from (f"{stem}-{number}" for number in count(2))
 
 
+def _sockets(name: str) -> list[str]:
+    return [f"{paths.runtime(folder)}/{name}" for folder in ("keepers", "apps")]
+
+
 def _is_free(name: str) -> bool:
     """Clears away the sockets of an app that was killed."""
-    sockets = [f"{paths.runtime(folder)}/{name}" for folder in ("keepers", "apps")]
-    if any(map(unix.is_served, sockets)):
+    if any(map(unix.is_served, _sockets(name))):
         return False
-    for path in sockets:
+    for path in _sockets(name):
         paths.remove(path)
     return True
+
+
+def _taken(name: str | None) -> CraneError:
+    return CraneError(f"an app called {name} is running. Give this one another --name.")
+
+
+def unique(command: str) -> str:
+    """For a caller that has to know the name before a keeper has claimed it."""
+    return f"{next(_derived_from(command))}-{os.urandom(3).hex()}"
+
+
+def check_free(name: str) -> None:
+    _check(name)
+    if any(map(unix.is_served, _sockets(name))):
+        raise _taken(name)
 
 
 def claim(wanted: str | None, command: str) -> tuple[str, socket.socket]:
@@ -49,7 +67,7 @@ def claim(wanted: str | None, command: str) -> tuple[str, socket.socket]:
             return name, unix.listen(f"{keepers}/{name}")
     finally:
         os.close(lock)
-    raise CraneError(f"an app called {wanted} is running. Give this one another --name.")
+    raise _taken(wanted)
 
 
 def for_processes(run: str) -> Iterator[str]:

@@ -1,16 +1,67 @@
 """What `crane run` was asked to do."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from crane.wire.address import Target
+from crane.errors import UsageError
+from crane.migrator.pools.pool import Member, Terms
+from crane.wire.address import LOCAL, Target
 
 
 class Plan(NamedTuple):
-    command: list[str]
-    name: str | None
-    start: Target
-    pool: list[Target]
-    direct: bool
-    transport: str
-    migrate_every: int
-    profile: str | None
+    command: Sequence[str] = ()
+    name: str | None = None
+    start: Target | None = Target(LOCAL)
+    """None leaves it to the pool."""
+    terms: Terms = Terms()
+    direct: bool = False
+    transport: str = "shm"
+    migrate_every: int = 0
+    profile: str | None = None
+
+    @property
+    def is_pooled(self) -> bool:
+        return bool(self.terms.name or self.terms.members)
+
+    @property
+    def is_local(self) -> bool:
+        return bool(self.start and self.start.host == LOCAL)
+
+
+def _is_named(pool: str) -> bool:
+    if set(pool) & set(",:/") or pool.strip().lower() == "local":
+        return False
+    from crane.migrator.pools.settings import is_pool
+
+    return is_pool(pool)
+
+
+def placement(
+    on: str | None, device: str, pool: str | None, max_price: float | None, prefer: str
+) -> tuple[Target | None, Terms]:
+    """Where to start, and the terms of the pool, from the options of those names."""
+    named = pool is not None and _is_named(pool)
+    members = (
+        [Member.parse(text).where for text in pool.split(",")]
+        if pool is not None and not named
+        else []
+    )
+    if max_price is not None and not named:
+        raise UsageError(
+            "--max-price needs prices. Give --pool the name of a pool in the settings."
+        )
+    if prefer and pool is None:
+        raise UsageError("--prefer chooses within a pool. Give one with --pool.")
+    terms = Terms(pool if pool and named else "", [*map(str, members)], max_price, prefer)
+    if pool is not None and not on and not device:
+        return None, terms
+
+    first = members[0] if members else Target(LOCAL)
+    if not on and (named or not isinstance(first, Target)):
+        raise UsageError("this pool chooses the device. Leave out --device, or add --on.")
+    start = Target.parse(on or str(first), device)
+    if start.selector:
+        members = [start if member == Target(start.host) else member for member in members]
+    else:
+        start = next((each for each in terms.pool().targets if each.host == start.host), start)
+    return start, terms._replace(members=[*map(str, members)])

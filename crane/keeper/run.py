@@ -1,5 +1,6 @@
 """The keeper's life. The app waits for all that precedes its start, so little is imported here."""
 
+import signal
 import socket
 import threading
 
@@ -8,11 +9,11 @@ from crane.keeper.local import LocalWorkers
 from crane.keeper.plan import Plan
 from crane.proxy import drivers
 from crane.wire import paths
-from crane.wire.address import LOCAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crane.keeper.service import Service
+    from crane.wire.codec import Message
 
 
 class Keeper:
@@ -42,29 +43,47 @@ class Keeper:
                 return
             service.admit(connection)
 
-    def run(self) -> int:
-        """Returns the app's wait status."""
-        try:
-            return self._run()
-        finally:
-            self._listener.shutdown(socket.SHUT_RDWR)
-            paths.remove(self.path)
-            self.workers.close(app_has_ended=not self._service or self._service.close())
-
-    def _run(self) -> int:
+    def _prepare(self) -> None:
         plan = self.plan
-        if plan.start.host == LOCAL:
+        if plan.start and plan.is_local:
             self.workers.check_selector(plan.start.selector)
-        if plan.start.host != LOCAL or plan.pool or plan.profile:
+        if not plan.is_local or plan.is_pooled or plan.profile:
             self._get_service().prepare()
 
-        mask = child.hold_signals()
-        pid = child.start(
-            plan.command, child.environment(self.path, self.libraries, plan.direct), mask
-        )
-        if plan.start.host == LOCAL and not plan.direct:
-            self.workers.prepare()
-        threading.Thread(target=self._accept, daemon=True).start()
-        while (status := child.next_event(pid)) is None:
-            self.workers.reap()
-        return status
+    def _close(self) -> None:
+        self._listener.shutdown(socket.SHUT_RDWR)
+        paths.remove(self.path)
+        self.workers.close(app_has_ended=not self._service or self._service.close())
+
+    def run(self) -> int:
+        """Returns the app's wait status."""
+        plan = self.plan
+        try:
+            self._prepare()
+            mask = child.hold_signals()
+            variables = child.environment(self.path, self.libraries, plan.direct)
+            pid = child.start(plan.command, variables, mask)
+            if plan.is_local and not plan.direct:
+                self.workers.prepare()
+            threading.Thread(target=self._accept, daemon=True).start()
+            while (status := child.next_event(pid)) is None:
+                self.workers.reap()
+            return status
+        finally:
+            self._close()
+
+    def stand_in(self, connection: socket.socket, enrolment: "Message") -> None:
+        """Keeps a process that is running already, until it ends. All signals are blocked."""
+
+        def reap() -> None:
+            while signal.sigwait([signal.SIGCHLD]):
+                self.workers.reap()
+
+        try:
+            child.hold_signals()
+            self._prepare()
+            for task in (self._accept, reap):
+                threading.Thread(target=task, daemon=True).start()
+            self._get_service().admit(connection, enrolment).join()
+        finally:
+            self._close()

@@ -1,14 +1,17 @@
-"""What the keeper does for each of the app's processes that uses OpenCL."""
+"""The keeper's socket: the app's processes enrol there, and commands ask for what it alone has."""
 
 import os
 import select
 import socket
-import sys
 import threading
 import time
+from collections.abc import Callable
+from typing import Any
 
 from crane.errors import CraneError
 from crane.keeper import names
+from crane.keeper.sites import Sites
+from crane.keeper.ward import Ward
 from crane.migrator import detour, workers
 from crane.wire import paths, unix
 from crane.wire.address import LOCAL, Target
@@ -25,10 +28,6 @@ VACATE_SECONDS = 2
 RETRY_SECONDS = 600
 
 
-def _warn(text: object) -> None:
-    print(f"crane: {text}", file=sys.stderr, flush=True)
-
-
 def _has_hung_up(connection: socket.socket) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLRDHUP)
@@ -40,64 +39,45 @@ class Service:
         self._keeper = keeper
         self._plan = plan = keeper.plan
         self._origin = Origin(
-            keeper.name,
-            keeper.path,
-            plan.direct,
-            plan.transport,
-            keeper.libraries,
-            [str(target) for target in (plan.start, *plan.pool)],
-            keeper.name,
+            run=keeper.name,
+            keeper=keeper.path,
+            direct=plan.direct,
+            transport=plan.transport,
+            libraries=keeper.libraries,
+            targets=[],
+            name=keeper.name,
+            terms=plan.terms,
         )
+        self.sites = Sites(plan, self._origin, keeper.workers)
+        self.requests: dict[str, Callable[..., Any]] = {
+            "worker": lambda selector: self.sites.look_at(Target(LOCAL, selector)).encode(),
+            "settle": self._settle,
+            "allocations": self._allocations,
+        }
         self._names = names.for_processes(keeper.name)
-        self._pool_answers: dict[int, bytes] = {}
         self._trace: Trace | None = None
         self._changed = threading.Condition()
         self._connections: set[socket.socket] = set()
+        self._wards: list[Ward] = []
         self._vacating = 0
-        self._starting: dict[str, socket.socket] = {}
 
     def prepare(self) -> None:
-        """Whatever is wrong with the plan should show before the app starts."""
-        plan = self._plan
-        if plan.pool:
-            from crane.migrator.pool import survey
-
-            self._pool_answers, warnings = survey(plan.start, plan.pool, self._acquire)
-            for warning in warnings:
-                _warn(warning)
-        if plan.start.host != LOCAL:
-            self._check_host(plan.start)
-        if plan.profile:
+        self.sites.prepare()
+        if self._plan.profile:
             from crane.keeper.trace import Trace
 
-            self._trace = Trace(plan.profile)
+            self._trace = Trace(self._plan.profile)
 
-    def _check_host(self, target: Target) -> None:
-        if not target.selector:
-            from crane.wire.host import request
-
-            request(target.host, "devices")
-            return
-        from crane.wire.profile import select_devices
-        from crane.wire.session import Session
-
-        with Session(self._acquire(target)) as session:
-            select_devices(session, target.selector, str(target.host))
-
-    def _acquire(self, target: Target, origin: Origin | None = None, pid: int = 0) -> Place:
-        if target.host == LOCAL and not (origin and origin.direct):
-            worker = self._keeper.workers.take()
-            return workers.grant_locally(worker, self._plan.transport, target.selector)
-        return workers.acquire(target, origin or self._origin, pid or os.getpid())
-
-    def admit(self, connection: socket.socket) -> None:
+    def admit(self, connection: socket.socket, request: Message | None = None) -> threading.Thread:
         with self._changed:
             self._connections.add(connection)
-        threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+        thread = threading.Thread(target=self._serve, args=[connection, request], daemon=True)
+        thread.start()
+        return thread
 
-    def _serve(self, connection: socket.socket) -> None:
+    def _serve(self, connection: socket.socket, request: Message | None) -> None:
         try:
-            self._answer(connection)
+            self._answer(connection, request)
         except OSError:
             pass
         finally:
@@ -106,91 +86,61 @@ class Service:
                 self._changed.notify_all()
             connection.close()
 
-    def _answer(self, connection: socket.socket) -> None:
+    def _answer(self, connection: socket.socket, request: Message | None) -> None:
         try:
-            request = Message.decode(unix.receive_packet(connection, 1 << 16))
+            request = request or Message.decode(unix.receive_packet(connection, 1 << 20))
             if request.op == "enrol":
                 check_version(request.version, "its shim")
-                self._attend(connection, request.pid)
-            else:
+                self._attend(connection, request)
+                return
+            try:
                 op, arguments = unpack(request.request)
-                result = (
-                    self._settle()
-                    if op == "settle"
-                    else self._acquire(Target(LOCAL, **arguments)).encode()
-                )
-                connection.sendall(Message("reply", text=pack(result)).encode())
+                service = self.requests[op]
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise CraneError("the keeper got a request that it does not know.") from None
+            connection.sendall(Message("reply", text=pack(service(**arguments))).encode())
         except CraneError as error:
             connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
 
-    def _settle(self) -> None:
-        self._keeper.workers.drop_spare()
-        for control, connection in list(self._starting.items()):
-            while connection.fileno() >= 0 and not unix.is_served(control):
-                time.sleep(0.02)
+    def wards(self) -> list[Ward]:
+        with self._changed:
+            return list(self._wards)
 
-    def _attend(self, connection: socket.socket, pid: int) -> None:
+    def _settle(self) -> None:
+        """The local devices have been closed."""
+        self._keeper.workers.drop_spare()
+        closed = detour.current()
+        for ward in self.wards():
+            # One that was given a worker a moment ago is not listed yet.
+            while ward.place and ward in self._wards and not unix.is_served(ward.control):
+                time.sleep(0.02)
+            if closed and closed.deadline is not None and (steward := ward.steward()):
+                steward.wake()
+
+    def _allocations(self, wait: bool) -> list[tuple[str, str]]:
+        if wait:
+            self.sites.choose("")
+        return [(str(member), str(host)) for member, host in self.sites.allocations()]
+
+    def _attend(self, connection: socket.socket, request: Message) -> None:
         with self._changed:
             name = next(self._names)
-        origin = self._origin._replace(name=name, identity=os.urandom(8))
-        control = f"{paths.runtime('apps')}/{name}"
-        start = self._plan.start
-        while start.host == LOCAL and (closed := detour.current()) and (closed.to or closed.hold):
-            if closed.to:
-                start = Target.parse(closed.to[0])
-                break
-            time.sleep(0.1)
-        self._starting[control] = connection
-        place = self._acquire(start, origin, pid)
-        welcome = Message(
-            "welcome",
-            name=name,
-            control=control,
-            migrate_every=self._plan.migrate_every,
-            trace=self._trace.add_process(name, pid) if self._trace else "",
-            note=origin.encode(),
-        )
-        answers = [Message("answer", key=k, value=v) for k, v in self._pool_answers.items()]
-        greeting = [*answers, welcome, place.directions(origin.libraries)]
-        turn = (
-            self._plan.pool.index(self._plan.start) if self._plan.start in self._plan.pool else -1
-        )
+            origin = self._origin._replace(
+                name=name, identity=os.urandom(8), targets=self.sites.targets()
+            )
+            ward = Ward(connection, origin, self._plan, self.sites)
+            self._wards.append(ward)
         try:
-            connection.sendall(b"".join(message.encode() for message in greeting))
-            while True:
-                message = Message.decode(unix.receive_packet(connection, 1 << 16))
-                if message.op == "moved":
-                    place = Place.decode(message.note)
-                    self._vacate(Place.decode(message.left))
-                else:
-                    turn += 1
-                    self._move(name, self._plan.pool[turn % len(self._plan.pool)])
-                    # If the app has been killed, what it said before must still be read.
-                    self._try_to_send(connection, Message("reply"))
+            place = self.sites.first_place(origin, request.pid)
+            trace = self._trace.add_process(name, request.pid) if self._trace else ""
+            ward.attend(place, trace, self._vacate)
         finally:
-            self._vacate(place)
-            if not unix.is_served(control):
-                paths.remove(control)
-
-    @staticmethod
-    def _try_to_send(connection: socket.socket, message: Message) -> None:
-        try:
-            connection.sendall(message.encode())
-        except ConnectionError:
-            return
-
-    @staticmethod
-    def _move(name: str, target: Target) -> None:
-        from crane.migrator.move import Options, move
-
-        try:
-            # The app is waiting anyway, so nothing is gained by doing things ahead.
-            move(name, target, Options(stop_and_copy=True, warm=False))
-        except CraneError as error:
-            if not str(error).endswith("The app has ended."):
-                _warn(error)
-        except Exception as error:  # Leaving _attend would end the app's worker.
-            _warn(f"cannot move {name}: {error}")
+            with self._changed:
+                self._wards.remove(ward)
+            if ward.place:
+                self._vacate(ward.place)
+            if not unix.is_served(ward.control):
+                paths.remove(ward.control)
 
     def _vacate(self, place: Place) -> None:
         def persist() -> None:
@@ -215,7 +165,8 @@ class Service:
                 lambda: not self._vacating and not any(map(_has_hung_up, self._connections)),
                 VACATE_SECONDS,
             )
-            alone = all(map(_has_hung_up, self._connections))
+            alone = all(_has_hung_up(ward.connection) for ward in self._wards)
+        self.sites.close(alone)
         if self._trace:
             self._trace.finish()
         return alone

@@ -54,10 +54,10 @@ class Target(NamedTuple):
         return f"{self.host}/{self.selector}" if self.selector else str(self.host)
 
     @classmethod
-    def parse(cls, text: str) -> "Target":
+    def parse(cls, text: str, device: str = "") -> "Target":
         scheme, separator, rest = text.rpartition("://")
         host, _, selector = rest.partition("/")
-        return cls(Host.parse(scheme + separator + host), selector.strip())
+        return cls(Host.parse(scheme + separator + host), device or selector.strip())
 
 
 def listen_on(name: str, ports: range, after: int = 0) -> socket.socket:

@@ -31,7 +31,7 @@ bool worker_listen_local(struct executor *executor, int listener);
 bool worker_listen_zmq(struct executor *executor, const char *endpoint, int listener,
                        const uint8_t *secret_key, const uint8_t *client_key);
 struct worker_state worker_state(struct executor *executor);
-void worker_ping(struct executor *executor);
+void worker_ping(struct executor *executor, const char *notice, size_t size);
 bool worker_spill(struct executor *executor, int file);
 bool worker_call(struct executor *executor, const char *packet, size_t size, void *bulk,
                  size_t bulk_size, struct buffer *replies);

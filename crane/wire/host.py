@@ -12,7 +12,7 @@ from crane.errors import CraneError, Unreachable, printable
 from crane.wire import keys, paths, unix
 from crane.wire.address import Host, Target
 from crane.wire.codec import check_version, pack, unpack
-from crane.wire.place import Place
+from crane.wire.place import Claim, Place
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 15
@@ -25,10 +25,10 @@ _REJECTED = (
 )
 
 
-def _find(host: Host) -> Host:
+def _find(host: Host, patience: float = CONNECT_SECONDS) -> Host:
     """The address at which the host answers. ZeroMQ would try only one, and not say why."""
     try:
-        with socket.create_connection(host, CONNECT_SECONDS) as probe:
+        with socket.create_connection(host, min(patience, CONNECT_SECONDS)) as probe:
             return Host(probe.getpeername()[0], host.port)
     except (socket.gaierror, UnicodeError) as error:
         raise Unreachable(f"cannot find the host {host.name}: {error}. Check its name.") from error
@@ -55,11 +55,13 @@ def _unknown_server(host: Host) -> CraneError:
     )
 
 
-def _await_reply(host: Host, client: zmq.Socket[bytes], monitor: zmq.Socket[bytes]) -> bytes:
+def _await_reply(
+    host: Host, client: zmq.Socket[bytes], monitor: zmq.Socket[bytes], patience: float
+) -> bytes:
     poller = zmq.Poller()
     poller.register(client, zmq.POLLIN)
     poller.register(monitor, zmq.POLLIN)
-    deadline = time.monotonic() + ANSWER_SECONDS
+    deadline = time.monotonic() + patience
     admitted = False
     while ready := dict(poller.poll(max(0, int((deadline - time.monotonic()) * 1000)))):
         if client in ready:
@@ -75,7 +77,9 @@ def _await_reply(host: Host, client: zmq.Socket[bytes], monitor: zmq.Socket[byte
     raise Unreachable(f"{host} does not answer. Check that `crane serve` is running there.")
 
 
-def _exchange(host: Host, address: Host, op: str, arguments: dict[str, Any]) -> Any:
+def _exchange(
+    host: Host, address: Host, op: str, arguments: dict[str, Any], patience: float = ANSWER_SECONDS
+) -> Any:
     own = keys.own_key()
     question = pack({"version": messages.VERSION, "op": op, "arguments": arguments})
     # The host would hang up without a word.
@@ -91,21 +95,24 @@ def _exchange(host: Host, address: Host, op: str, arguments: dict[str, Any]) -> 
         with client.get_monitor_socket() as monitor:
             client.connect(str(address))
             client.send(question)
-            reply = unpack(_await_reply(host, client, monitor))
+            reply = unpack(_await_reply(host, client, monitor, patience))
     check_version(reply["version"], str(host))
     if "error" in reply:
         raise CraneError(f"{host}: {printable(reply['error'])}")
     return reply["result"]
 
 
-def request(host: Host, op: str, /, **arguments: Any) -> Any:
-    return _exchange(host, _find(host), op, arguments)
+def request(host: Host, op: str, patience: float = ANSWER_SECONDS, /, **arguments: Any) -> Any:
+    return _exchange(host, _find(host, patience), op, arguments, patience)
 
 
-def request_worker(target: Target, transport: str, name: str, pid: int) -> Place:
-    """A worker that nobody adopts ends by itself."""
+def request_worker(
+    target: Target, transport: str, name: str, pid: int, claim: Claim | None
+) -> Place:
+    """A worker that nobody adopts ends by itself. With no claim, it is only for a look."""
     address = _find(target.host)
-    grant = _exchange(target.host, address, "worker", {"name": name, "pid": pid})
+    terms = {"name": name, "pid": pid, "selector": target.selector, "claim": claim}
+    grant = _exchange(target.host, address, "worker", terms)
     worker = grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
     if transport != "zmq" and worker.isalnum() and unix.is_served(path):

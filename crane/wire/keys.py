@@ -39,18 +39,6 @@ def parse_key(text: str, prefix: str = PUBLIC) -> bytes:
     return base64.urlsafe_b64decode(match[1] + "=")
 
 
-def _read_lines(path: str) -> list[str]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise CraneError(f"cannot read {path}: {error.strerror}.") from error
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, "replace").splitlines()
-
-
 def own_key() -> KeyPair:
     """Made on first use."""
     path = f"{paths.config()}/key"
@@ -61,7 +49,7 @@ def own_key() -> KeyPair:
     if os.stat(path).st_mode & 0o077:
         raise CraneError(f"others can read your secret key. Run: chmod 600 {path}")
     try:
-        public, secret = " ".join(_read_lines(path)).split()
+        public, secret = " ".join(paths.read_lines(path)).split()
         return KeyPair(parse_key(public), parse_key(secret, _SECRET))
     except (ValueError, UsageError):
         raise CraneError(
@@ -82,7 +70,7 @@ class KeyList:
         self._check_label = check_label
 
     def _parse(self) -> Iterator[tuple[str, Entry | None]]:
-        for number, line in enumerate(_read_lines(self.path), 1):
+        for number, line in enumerate(paths.read_lines(self.path), 1):
             key, *label = line.split(maxsplit=1) or ["#"]
             try:
                 entry = None if key[0] == "#" else Entry(parse_key(key), "".join(label).strip())

@@ -69,6 +69,19 @@ def library(name: str) -> str:
     return path
 
 
+def read_lines(path: str) -> list[str]:
+    """Of a file as any editor may have saved it. A missing one has none."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise CraneError(f"cannot read {path}: {error.strerror}.") from error
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return data.decode(encoding, "replace").splitlines()
+
+
 def write_file(path: str, data: bytes, replace: bool = True) -> None:
     """Readers see all of it or none. Without `replace`, a file that is there already stays."""
     temporary = f"{path}.{os.urandom(4).hex()}.new"

@@ -1,9 +1,17 @@
 """Where an app lives. The shim keeps these notes for Python, and never reads them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from crane.wire.address import Host, Target
 from crane.wire.codec import Message, member, pack, unpack
+
+_Note = TypeVar("_Note", "Place", "Origin", "Notice")
+
+
+def _decode(kind: type[_Note], note: bytes) -> _Note:
+    """A later version may have added fields."""
+    return kind(**{key: value for key, value in unpack(note).items() if key in kind._fields})
 
 
 class Place(NamedTuple):
@@ -16,6 +24,8 @@ class Place(NamedTuple):
     """The name that the executor answers to, or the snapshot's token."""
     server_key: bytes = b""
     selector: str = ""
+    kept: bool = False
+    """The snapshot is part of a checkpoint, and outlives its use."""
 
     @property
     def target(self) -> Target:
@@ -26,7 +36,7 @@ class Place(NamedTuple):
 
     @classmethod
     def decode(cls, note: bytes) -> "Place":
-        return cls(**{key: value for key, value in unpack(note).items() if key in cls._fields})
+        return _decode(cls, note)
 
     def directions(self, libraries: list[str]) -> Message:
         """What the shim needs to connect."""
@@ -64,10 +74,38 @@ class Origin(NamedTuple):
     name: str = ""
     identity: bytes = b""
     """Random, and for life."""
+    terms: Sequence[Any] = ()
+    """The fields of its pool's Terms."""
 
     def encode(self) -> bytes:
         return pack(self._asdict())
 
     @classmethod
     def decode(cls, note: bytes) -> "Origin":
-        return cls(**{key: value for key, value in unpack(note).items() if key in cls._fields})
+        return _decode(cls, note)
+
+
+class Claim(NamedTuple):
+    """What an app that is on its way to a device will need there."""
+
+    size: int = 0
+    strict: bool = False
+    """The host refuses it unless that much is free."""
+    rivals: int | None = None
+    """The host refuses it if the device has more apps than this by now."""
+
+
+class Notice(NamedTuple):
+    """A host's word that an app must leave. It is repeated until the app has."""
+
+    worker: str
+    seconds: float | None
+    """Until the deadline. None takes the notice back."""
+    offers: list[str]
+
+    def encode(self) -> bytes:
+        return pack(self._asdict())
+
+    @classmethod
+    def decode(cls, note: bytes) -> "Notice":
+        return _decode(cls, note)

@@ -1,6 +1,7 @@
 """What devices answer to queries."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from crane.api.queries import OWN_KEYS, QUERIES
 from crane.errors import CraneError, printable
@@ -63,6 +64,20 @@ def list_devices(executor: Executor) -> list[dict[str, object]]:
             split_devices(executor.call(Message("list_devices")).answers)
         )
     ]
+
+
+def matching(devices: Sequence[Mapping[str, Any]], selector: str) -> list[Mapping[str, Any]]:
+    """Those of a host's listed devices that a selector stands for, by the rules of device.c.
+
+    Only the best kind counts, so that nothing is placed on a CPU beside a GPU.
+    """
+    wanted = selector.lower()
+    if wanted.isdecimal() and int(wanted) < max(len(devices), 100):
+        return [device for device in devices if device["number"] == int(wanted)]
+    wanted = "portable computing" if wanted == "pocl" else wanted
+    found = [d for d in devices if wanted in d["name"].lower() or wanted in d["platform"].lower()]
+    merits = [{"GPU": 2, "CPU": 0}.get(device["type"], 1) for device in found]
+    return [device for device, merit in zip(found, merits, strict=True) if merit == max(merits)]
 
 
 def select_devices(executor: Executor, selector: str, host: str) -> list[Device]:

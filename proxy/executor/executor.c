@@ -86,6 +86,17 @@ static struct job *run(struct client *client, const struct message *message)
     return job;
 }
 
+static void ping(struct client *owner)
+{
+    struct executor *executor = owner->executor;
+    pthread_mutex_lock(&executor->owner_lock);
+    struct buffer notice = executor->notice;
+    executor->notice = (struct buffer){0};
+    pthread_mutex_unlock(&executor->owner_lock);
+    owner->deliver(owner, &(struct message){OP_PING, .ping = {buffer_bytes(&notice)}}, SEND_NOW);
+    buffer_free(&notice);
+}
+
 static void poll_client(struct client *client)
 {
     struct executor *executor = client->executor;
@@ -96,7 +107,7 @@ static void poll_client(struct client *client)
         if (atomic_exchange(&executor->sweep_wanted, false))
             sweep(client, SEND_NOW);
         if (atomic_exchange(&executor->ping_wanted, false))
-            client->deliver(client, &(struct message){.op = OP_PING}, SEND_NOW);
+            ping(client);
     }
     pthread_mutex_unlock(&executor->lock);
 }
@@ -188,6 +199,7 @@ void executor_unref(struct executor *executor)
     map_free(&executor->events);
     map_free(&executor->failures);
     buffer_free(&executor->waits);
+    buffer_free(&executor->notice);
     free(executor->name);
     free(executor);
 }

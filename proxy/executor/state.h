@@ -127,6 +127,7 @@ struct executor {
     /* Changing `owner` takes both locks, this one last, so that a callback needs only this one. */
     pthread_mutex_t owner_lock;
     struct client *owner;
+    struct buffer notice; /* for the next ping to carry; under owner_lock alone */
     _Atomic bool adopted, leaving, abandoned;
     _Atomic unsigned connections, jobs;
     _Atomic uint64_t heard; /* counts messages: the owner's, once there is one */

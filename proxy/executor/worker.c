@@ -45,8 +45,15 @@ EXPORTED struct worker_state worker_state(struct executor *executor)
     };
 }
 
-EXPORTED void worker_ping(struct executor *executor)
+/* A notice replaces one that has yet to be sent. */
+EXPORTED void worker_ping(struct executor *executor, const char *notice, size_t size)
 {
+    if (size) {
+        pthread_mutex_lock(&executor->owner_lock);
+        buffer_clear(&executor->notice);
+        buffer_add(&executor->notice, (struct bytes){notice, size});
+        pthread_mutex_unlock(&executor->owner_lock);
+    }
     executor->ping_wanted = true;
     executor_nudge_owner(executor);
 }

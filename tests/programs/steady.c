@@ -1,7 +1,8 @@
 /*
  * steady MIB [idle]: prints "ready", and computes at a gentle pace, or not at all if idle. For each
  * line on stdin it changes all of its memory, checks every byte and prints "sound". It checks once
- * more at the end of stdin, or in its handler for SIGINT. A "!" crashes a CPU driver.
+ * more at the end of stdin, or in its handler for SIGINT. A "!" crashes a CPU driver, and a "~"
+ * starts a kernel that runs for several seconds.
  */
 #include "check.h"
 
@@ -35,6 +36,37 @@ static void crash_the_driver(void)
 {
     CL(clSetKernelArg(advance, 0, sizeof(cl_mem), NULL));
     launch(advance, small.words);
+}
+
+/* Timed on this very device, so that it is long on a fast one and bearable on a slow one. */
+static void start_long_kernel(void)
+{
+    cl_program program = build_source("kernel void spin(global uint *out, ulong n)"
+                                      "{ uint x = 1; while (n--) x = x * x + 3; *out = x; }",
+                                      "");
+    cl_kernel spin = MAKE(clCreateKernel, program, "spin");
+    cl_mem out = MAKE(clCreateBuffer, context, 0, WORD, NULL);
+    CL(clSetKernelArg(spin, 0, sizeof(out), &out));
+    bool is_trial = true;
+    for (cl_ulong n = 1, trials = 0;; trials++) {
+        struct timespec start, end;
+        CL(clSetKernelArg(spin, 1, sizeof(n), &n));
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        launch(spin, 1);
+        if (!is_trial)
+            break;
+        CL(clFinish(queue));
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        double spent =
+            (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) / 1e9;
+        is_trial = trials < 26 || spent < 0.2;
+        n = is_trial ? 2 * n : (cl_ulong)((double)n * 10 / spent);
+    }
+    CL(clFlush(queue));
+    puts("spinning");
+    CL(clReleaseMemObject(out));
+    CL(clReleaseKernel(spin));
+    CL(clReleaseProgram(program));
 }
 
 /* It runs only inside pselect(), so it may call anything. */
@@ -80,6 +112,8 @@ int main(int argc, char **argv)
         bool ended = read(STDIN_FILENO, &character, 1) != 1;
         if (!ended && character == '!')
             crash_the_driver();
+        if (!ended && character == '~')
+            start_long_kernel();
         check_everything();
         if (ended)
             break;

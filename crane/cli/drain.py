@@ -1,0 +1,65 @@
+"""`crane drain`."""
+
+from argparse import ArgumentParser, Namespace
+
+import crane
+from crane.cli import values
+from crane.cli.display import live_table
+from crane.cli.tables import format_table, print_json, print_table
+from crane.errors import CraneError, UsageError
+from crane.log import say
+from crane.proxy.drain import DEFAULT_SECONDS
+from crane.units import format_duration
+
+_COLUMNS = ("name", "pid", "fate", "to", "pause_ms", "detail")
+
+
+def add_drain_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane drain gpu1 --to gpu2,gpu3 --deadline 2m"
+    parser.add_argument("host", metavar="HOST", help="a `crane serve` of yours, or local")
+    parser.add_argument("--to", metavar="HOST,HOST,...", help="offer these to apps with no pool")
+    parser.add_argument(
+        "--deadline", metavar="TIME", help=f"when it must be empty (default: {DEFAULT_SECONDS:g}s)"
+    )
+    parser.add_argument("--undo", action="store_true", help="let apps stay, and admit new ones")
+    values.add_json(parser)
+
+
+def _undo(options: Namespace) -> None:
+    if options.to or options.deadline:
+        raise UsageError("--undo takes neither --to nor --deadline. Leave them out.")
+    crane.undo_drain(options.host)
+    if options.json:
+        print_json({"host": options.host, "draining": False})
+    else:
+        print(f"{options.host} takes apps again.")
+
+
+def drain(options: Namespace) -> None:
+    if options.undo:
+        _undo(options)
+        return
+    try:
+        with live_table() as show:
+            report = crane.drain(
+                options.host,
+                to=options.to or (),
+                deadline=options.deadline or DEFAULT_SECONDS,
+                progress=lambda now: show(format_table(now.apps, _COLUMNS)),
+            )
+    except KeyboardInterrupt:
+        say(f"the drain goes on. `crane drain {options.host} --undo` stops it.")
+        raise
+    if options.json:
+        print_json(report)
+    elif report.apps:
+        print_table(report.apps, _COLUMNS)
+    if stuck := [app.name for app in report.apps if app.fate == "running"]:
+        raise CraneError(
+            f"{report.host} is not empty at the deadline, and still runs {', '.join(stuck)}.\n"
+            "Each leaves as soon as it can. Run this again to wait for longer."
+        )
+    if lost := [app.name for app in report.apps if app.fate == "lost"]:
+        raise CraneError(f"the worker of {', '.join(lost)} died. The host's log may say why.")
+    if not options.json:
+        print(f"{report.host} is empty, after {format_duration(report.total_ms / 1e3)}.")

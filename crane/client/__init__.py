@@ -1,0 +1,1 @@
+"""The public functions, which `crane` exports and the command line calls."""

@@ -1,0 +1,105 @@
+"""What runs where, what there is to run on, and emptying a host."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from crane.errors import UsageError
+from crane.migrator import apps
+from crane.migrator import drain as draining
+from crane.migrator.drain import DrainReport
+from crane.migrator.pools import settings
+from crane.migrator.pools.market import devices_at
+from crane.proxy import drivers
+from crane.proxy.drain import DEFAULT_SECONDS
+from crane.units import as_duration
+from crane.wire.address import LOCAL, Host, Target
+from crane.wire.host import ANSWER_SECONDS, request
+from crane.wire.profile import matching
+
+
+@dataclass(frozen=True)
+class AppInfo:
+    name: str
+    pid: int
+    state: str
+    host: str | None
+    device: str | None
+    device_bytes: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    host: str
+    number: int
+    name: str
+    platform: str
+    type: str
+    memory_bytes: int
+    free_bytes: int
+    apps: int
+    price: float | None
+    draining: bool
+
+
+def _describe(app: apps.App) -> AppInfo:
+    if not (status := app.status) or status.state == "suspended":
+        return AppInfo(app.name, app.pid, status.state if status else "stopped", None, None, 0)
+    return AppInfo(
+        app.name, app.pid, status.state, status.place.host, status.device, status.device_bytes
+    )
+
+
+def list_apps(host: str | None = None) -> list[AppInfo]:
+    """Your apps on this machine, or with a host, the apps that use its devices."""
+    where = Host.parse(host) if host else None
+    if where and where != LOCAL:
+        names = [field.name for field in fields(AppInfo)]
+        rows = (row | {"host": str(where)} for row in request(where, "apps"))
+        return [AppInfo(*(row[name] for name in names)) for row in rows]
+    return [app for app in map(_describe, apps.list_apps()) if not where or app.host == "local"]
+
+
+def list_devices(host: str = "local", *, pool: str | None = None) -> list[DeviceInfo]:
+    """The prices are those of the named pool, or else of the first in the settings that has one."""
+    where = Host.parse(host)
+    pools = [settings.named_pool(pool)] if pool else settings.read_pools().values()
+    priced = [
+        (member.where.selector, member.price)
+        for each in pools
+        for member in each.members
+        if isinstance(member.where, Target)
+        and member.where.host == where
+        and member.price is not None
+    ]
+    priced.sort(key=lambda pair: not pair[0])
+    rows = devices_at(where, drivers.libraries(), ANSWER_SECONDS)
+    devices = []
+    for row in rows:
+        price = next((price for name, price in priced if row in matching(rows, name)), None)
+        known: dict[str, Any] = row | {"host": str(where), "price": price}
+        devices.append(DeviceInfo(*(known[field.name] for field in fields(DeviceInfo))))
+    return devices
+
+
+def drain(
+    host: str,
+    *,
+    to: Sequence[str] = (),
+    deadline: float | str = DEFAULT_SECONDS,
+    progress: Callable[[DrainReport], None] | None = None,
+) -> DrainReport:
+    """Closes a host and has its apps leave. Returns when it is empty, or at the deadline.
+
+    `to` offers hosts to the apps that have no pool.
+    """
+    where = Host.parse(host)
+    offers = [Target.parse(text) for text in (to.split(",") if isinstance(to, str) else to)]
+    if any(offer.host == where for offer in offers):
+        raise UsageError(f"{where} is the host that is being drained. Offer another.")
+    return draining.drain(where, as_duration(deadline), offers, progress)
+
+
+def undo_drain(host: str) -> None:
+    """Opens the host again. Apps that have left stay where they are."""
+    draining.undo(Host.parse(host))

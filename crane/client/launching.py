@@ -1,0 +1,58 @@
+"""Starting a program under Crane. Its keeper is a `crane run`, since that takes over signals."""
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from crane.errors import CraneError, UsageError
+from crane.keeper import names
+from crane.keeper.plan import placement
+from crane.migrator import apps
+from crane.proxy.spawn import python_command
+
+
+class Job(subprocess.Popen[Any]):
+    """The program's streams, signals and exit status are this process's."""
+
+    name: str
+
+    def wait_until_running(self, timeout: float | None = None) -> None:
+        """Until the program has made its first OpenCL call, and so can be moved."""
+        started = time.monotonic()
+        while not apps.look_up(self.name):
+            if self.poll() is not None:
+                raise CraneError(f"{self.name} has ended, with status {self.returncode}.")
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise CraneError(f"{self.name} is not using OpenCL yet.")
+            time.sleep(0.02)
+
+
+def launch(
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    name: str | None = None,
+    on: str | None = None,
+    device: str = "",
+    pool: str | Sequence[str] | None = None,
+    max_price: float | None = None,
+    prefer: str = "",
+    direct: bool = False,
+    checkpointable: bool = False,
+    **popen: Any,
+) -> Job:
+    """As `crane run`, in the background. Further arguments go to subprocess.Popen."""
+    if isinstance(command, str) or not command:
+        raise UsageError('the command is a list of words, such as ["./simulate", "input.dat"].')
+    pool = pool if pool is None or isinstance(pool, str) else ",".join(pool)
+    placement(on, device, pool, max_price, prefer)
+    name = name or names.unique(os.fspath(command[0]))
+    names.check_free(name)
+    values = {"name": name, "on": on, "device": device, "pool": pool, "prefer": prefer}
+    words = [f"--{option}={value}" for option, value in values.items() if value]
+    words += [f"--max-price={max_price}"] * (max_price is not None)
+    words += ["--direct"] * direct + ["--checkpointable"] * checkpointable
+    job = Job([*python_command("crane", "run", *words, "--"), *command], **popen)
+    job.name = name
+    return job

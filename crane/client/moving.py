@@ -1,0 +1,135 @@
+"""Moving, suspending and resuming an app, with all of its processes."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from crane.errors import CraneError, UsageError
+from crane.migrator import apps, placement, suspension
+from crane.migrator.move import Options, move
+from crane.migrator.pools.pool import Terms
+from crane.migrator.report import Listener, Report
+from crane.units import as_duration, as_rate
+from crane.wire.address import Target
+
+AUTO = "auto"
+
+
+def _for_each(
+    found: list[apps.App],
+    action: Callable[[apps.App, Listener | None], Report],
+    progress: Listener | None,
+) -> Report:
+    """One process after another. One that ends before its turn is no failure of the others."""
+
+    def listener_for(name: str) -> Listener | None:
+        return (lambda now: progress(replace(now, app=name))) if progress else None
+
+    total = None
+    for app in found:
+        try:
+            report = action(app, listener_for(app.name))
+        except CraneError:
+            if apps.look_up(app.name) or (not total and app is found[-1]):
+                raise
+            continue
+        if total:
+            total.include(report)
+        total = total or report
+    assert total
+    return total
+
+
+def _in_state(wanted: str | int, suspended: bool, file: object) -> list[apps.App]:
+    """After a failure halfway through an app's processes, a second try takes only the rest."""
+    found = apps.find_apps(str(wanted))
+    due = [
+        a for a in found if bool(a.status and a.status.state == "suspended") == suspended
+    ] or found
+    if file and len(due) > 1:
+        raise UsageError(
+            f"{wanted} has several processes, and each needs a file of its own. "
+            f"Leave out --file, or name them one at a time: {', '.join(str(a.pid) for a in due)}."
+        )
+    return due
+
+
+def _target(to: str, device: str, file: object = None) -> Target | None:
+    if to.strip().lower() != AUTO:
+        return Target.parse(to, device)
+    if device or file:
+        raise UsageError(
+            f"--to auto chooses by itself. Leave out --{'device' if device else 'file'}."
+        )
+    return None
+
+
+def migrate(
+    app: str | int,
+    to: str,
+    *,
+    device: str = "",
+    max_pause: float | str | None = None,
+    bandwidth: float | str | None = None,
+    stop_and_copy: bool = False,
+    dry_run: bool = False,
+    progress: Listener | None = None,
+) -> Report:
+    """Moves a running app to a host, to "local", or with "auto" to the best of its pool.
+
+    `max_pause` is in seconds and `bandwidth` in bytes a second, or text such as "50ms". If this
+    raises, even from `progress`, the app runs on where it was.
+    """
+    target = _target(to, device)
+    options = Options(
+        None if max_pause is None else as_duration(max_pause),
+        None if bandwidth is None else as_rate(bandwidth),
+        stop_and_copy,
+        dry_run,
+    )
+
+    def go(one: apps.App, listener: Listener | None) -> Report:
+        if target:
+            return move(one.name, target, options, listener)
+        if one.status and one.status.state == "suspended":
+            raise CraneError(
+                f"{one.name} is suspended. `crane resume` brings it back, on any host."
+            )
+        return placement.place(one.name, options, listener)
+
+    return _for_each(apps.find_apps(str(app)), go, progress)
+
+
+def suspend(
+    app: str | int, *, file: str | os.PathLike[str] | None = None, progress: Listener | None = None
+) -> Report:
+    """Writes the app's device memory to a file, and gives the device back. Its calls then wait."""
+    path = Path(file) if file else None
+    found = _in_state(app, False, file)
+    return _for_each(found, lambda one, hear: suspension.suspend(one.name, path, hear), progress)
+
+
+def resume(
+    app: str | int,
+    to: str | None = None,
+    *,
+    device: str = "",
+    file: str | os.PathLike[str] | None = None,
+    progress: Listener | None = None,
+) -> Report:
+    """Continues a suspended app, by default where it was. If this raises, it stays suspended."""
+    target, path = _target(to, device, file) if to else None, Path(file) if file else None
+
+    def go(one: apps.App, listener: Listener | None) -> Report:
+        status = None if target or device or file else one.status
+        # A Slurm job was given back at the suspend, so there is nothing to return to.
+        if (
+            status
+            and status.state == "suspended"
+            and (to or Terms(*status.origin.terms).pool().partitions)
+        ):
+            return placement.place(one.name, Options(), listener)
+        return suspension.resume(one.name, target, device, path, listener)
+
+    return _for_each(_in_state(app, True, file), go, progress)

@@ -1,0 +1,148 @@
+"""Where the app's processes start, and what they are told that their device can do."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+
+from crane.errors import CraneError
+from crane.keeper.local import LocalWorkers
+from crane.keeper.plan import Plan
+from crane.log import say
+from crane.migrator import detour, workers
+from crane.migrator.pools.pool import Allocation, Member, Pool
+from crane.wire.address import LOCAL, Target
+from crane.wire.place import Claim, Origin, Place
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.migrator.pools.market import Offer
+    from crane.slurm.cluster import Cluster
+
+QUIET_SECONDS = 10
+"""How long Slurm may take before the user is told what is being waited for."""
+
+
+class Sites:
+    def __init__(self, plan: Plan, origin: Origin, local: LocalWorkers) -> None:
+        self._plan, self._origin, self._local = plan, origin, local
+        self._start = plan.start
+        self._cluster: Cluster | None = None
+        self._lock = threading.Lock()
+        self.pool = Pool()
+        self.answers: dict[int, bytes] = {}
+        """What replaces the device's own answers, in a pool."""
+
+    @property
+    def cluster(self) -> "Cluster":
+        from crane.slurm.cluster import Cluster
+
+        with self._lock:
+            self._cluster = self._cluster or Cluster(self._origin.run)
+            return self._cluster
+
+    def close(self, app_has_ended: bool) -> None:
+        if self._cluster:
+            self._cluster.close(app_has_ended)
+
+    def prepare(self) -> None:
+        """Whatever is wrong with the plan should show before the app starts."""
+        partition = None
+        if self._plan.is_pooled:
+            from crane.migrator.pools.profiles import survey
+
+            self.pool = self._plan.terms.pool()
+            if not self._start:
+                self._start, partition = self.choose("")
+            self.answers, warnings = survey(self._start, partition, self.pool.members, self.look_at)
+            for warning in warnings:
+                say(warning)
+        if self._plan.start and self._plan.start.host != LOCAL:
+            self._check_host(self._plan.start)
+
+    def _check_host(self, target: Target) -> None:
+        from crane.wire.host import request
+        from crane.wire.profile import matching, no_such_device
+
+        devices = request(target.host, "devices")
+        if not matching(devices, target.selector):
+            raise no_such_device(target.selector, str(target.host))
+        if devices[0]["draining"] and not self._plan.is_pooled:
+            raise CraneError(f"{target.host} is being drained. Choose another host.")
+
+    def look_at(self, target: Target) -> Place:
+        """A worker that no app has claimed yet."""
+        if target.host == LOCAL:
+            return workers.grant_locally(self._local.take(), self._plan.transport, target.selector)
+        return workers.acquire(target, self._origin, os.getpid())
+
+    def _acquire(self, target: Target, origin: Origin, pid: int) -> Place:
+        if target.host == LOCAL and not origin.direct:
+            return self.look_at(target)
+        return workers.acquire(target, origin, pid, Claim())
+
+    def first_place(self, origin: Origin, pid: int) -> Place:
+        assert self._start
+        while True:
+            closed = detour.current() if self._start.host == LOCAL else None
+            if closed and closed.hold and not closed.to:
+                time.sleep(0.1)
+                continue
+            offered = [Target.parse(text) for text in closed.to] if closed else []
+            try:
+                return self._first_of(offered or [self._start], origin, pid)
+            except CraneError:
+                if self._start.host == LOCAL and detour.current() != closed:
+                    continue
+                if not self._plan.is_pooled:
+                    raise
+            self._start, _ = self.choose(origin.name)
+            return self._acquire(self._start, origin, pid)
+
+    def _first_of(self, targets: Sequence[Target], origin: Origin, pid: int) -> Place:
+        try:
+            return self._acquire(targets[0], origin, pid)
+        except CraneError:
+            if len(targets) == 1:
+                raise
+        return self._first_of(targets[1:], origin, pid)
+
+    def targets(self) -> list[str]:
+        return [str(target) for target in (self._start, *self.pool.targets)]
+
+    def allocations(self) -> list[Allocation]:
+        return self.cluster.allocations(self.pool.partitions)
+
+    def _offers(self) -> "list[Offer]":
+        from crane.migrator.pools.market import Market
+
+        offers = Market(self.pool, self._origin, allocations=self.allocations()).offers()
+        if self.pool.name or self.pool.prefer:
+            return offers
+        return sorted(offers, key=lambda offer: self.pool.members.index(offer.member))
+
+    def choose(self, who: str) -> tuple[Target, Member | None]:
+        """The best device, or the first of a plain list, and the partition if it is Slurm's.
+
+        If only Slurm can give one, this waits for as long as that takes.
+        """
+        started, told = time.monotonic(), False
+        while True:
+            self.pool = pool = self._plan.terms.pool()
+            offers = self._offers()
+            best = next((offer for offer in offers if not offer.objection), None)
+            if best and best.target:
+                self.cluster.use(who, str(best.target.host))
+                if best.member in pool.partitions:
+                    return Target(best.target.host), best.member
+                is_listed = not pool.name and not pool.prefer
+                return Target.parse(str(best.member)) if is_listed else best.target, None
+            if not (wanted := [member for member in pool.partitions if pool.affords(member)]):
+                reasons = "".join(f"\n  {offer}: {offer.objection}." for offer in offers)
+                raise CraneError(f"nothing in the pool can take the app:{reasons}")
+            self.cluster.want(who, wanted, [o.target.host for o in offers if o.target], pool.poll)
+            waited = time.monotonic() - started
+            if waited > QUIET_SECONDS and not told:
+                say(f"waiting for {' or '.join(map(str, wanted))}. `squeue` shows the job.")
+                told = True
+            time.sleep(min(pool.poll, 0.25 + waited / 10))

@@ -1,0 +1,77 @@
+"""What a shim starts when it has no keeper. Its stdin is a socket to that shim.
+
+Under `crane env` it is the keeper of that one process. For an app whose keeper has died, it does
+the one thing that cannot wait: it suspends the app when its host is drained.
+"""
+
+import json
+import os
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from crane.errors import CraneError
+from crane.keeper.plan import Plan, placement
+from crane.keeper.run import Keeper
+from crane.log import say
+from crane.wire import unix
+from crane.wire.codec import Message
+from crane.wire.place import Notice
+
+
+def _keep(connection: socket.socket, enrolment: Message) -> None:
+    try:
+        options = json.loads(os.environ.get("CRANE_OPTIONS") or "{}")
+        start, terms = placement(
+            options.get("on"),
+            options.get("device", ""),
+            options.get("pool"),
+            options.get("max_price"),
+            options.get("prefer", ""),
+        )
+        # It is a stem, since a service may have many processes and each has a keeper of its own.
+        name = options.get("name") or Path(f"/proc/{enrolment.pid}/comm").read_text().strip()
+        Keeper(Plan([name], None, start, terms)).stand_in(connection, enrolment)
+    except (ValueError, AttributeError):
+        problem = "CRANE_OPTIONS is damaged. Take it from `crane env` again"
+        connection.sendall(Message("reply", status=1, text=problem).encode())
+    except CraneError as error:
+        connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
+
+
+def _rescue(name: str, notice: Notice) -> None:
+    from crane.keeper.eviction import Eviction
+    from crane.migrator import apps, suspension
+
+    status = apps.require(name).status
+    if not status or status.place.worker != notice.worker or notice.seconds is None:
+        return
+    eviction = Eviction(status.place, notice)
+    eviction.outcome = "its `crane run` is gone, so it needs a `crane resume`"
+    try:
+        report = suspension.suspend(name, listener=eviction.follow)
+    except CraneError as error:
+        eviction.finish("running", detail=f"it cannot be suspended: {error.cause or error}")
+        raise
+    eviction.finish("suspended", report.destination)
+    say(f"{name} is suspended, as {status.place.host} is being drained. Run `crane resume`.")
+
+
+def main() -> None:
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    connection = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with suppress(OSError):
+        request = Message.decode(unix.receive_packet(connection, 1 << 20))
+        try:
+            if request.op == "enrol":
+                _keep(connection, request)
+            else:
+                _rescue(os.path.basename(os.fsdecode(request.control)), Notice.decode(request.note))
+        except CraneError as error:
+            say(error)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""One process of the app that uses OpenCL, from its first call to its end."""
+
+import itertools
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from crane.errors import CraneError
+from crane.keeper.plan import Plan
+from crane.keeper.sites import Sites
+from crane.log import say
+from crane.wire import paths, unix
+from crane.wire.address import Target
+from crane.wire.codec import Message
+from crane.wire.place import Notice, Origin, Place
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.keeper.steward import Steward
+
+
+class Ward:
+    def __init__(self, connection: socket.socket, origin: Origin, plan: Plan, sites: Sites) -> None:
+        self.connection, self.origin = connection, origin
+        self.control = f"{paths.runtime('apps')}/{origin.name}"
+        self.place: Place | None = None
+        self._plan, self._sites = plan, sites
+        self._steward: Steward | None = None
+        self._lock = threading.Lock()
+        self._over = False
+
+    def steward(self) -> "Steward | None":
+        """Most apps never need one, and it takes a while to load."""
+        from crane.keeper.steward import Steward
+
+        with self._lock:
+            if not self._steward and self.place and not self._over:
+                name, terms, sites = self.origin.name, self._plan.terms, self._sites
+                pinned = bool(self._plan.start) and not (terms.prefer or sites.pool.prefer)
+                self._steward = Steward(name, terms, sites.pool, self.place, pinned, sites.cluster)
+            return self._steward
+
+    def attend(self, place: Place, trace: str, vacate: Callable[[Place], None]) -> None:
+        """Raises OSError when the process has gone."""
+        origin, pool = self.origin, self._sites.pool
+        welcome = Message(
+            "welcome",
+            name=origin.name,
+            control=self.control,
+            migrate_every=self._plan.migrate_every,
+            trace=trace,
+            note=origin.encode(),
+        )
+        answers = [Message("answer", key=k, value=v) for k, v in self._sites.answers.items()]
+        greeting = [*answers, welcome, place.directions(origin.libraries)]
+        self.place = place
+        try:
+            self.connection.sendall(b"".join(message.encode() for message in greeting))
+            if pool.partitions and place.route != "none":
+                self._sites.cluster.use(origin.name, place.host)
+            if (pool.name or pool.prefer or pool.partitions) and not self._plan.migrate_every:
+                self.steward()
+            self._listen(vacate)
+        finally:
+            with self._lock:
+                self._over = True
+            if self._steward:
+                self._steward.stop()
+                self._sites.cluster.leave(origin.name)
+
+    def _listen(self, vacate: Callable[[Place], None]) -> None:
+        assert self.place
+        round_ = self._sites.pool.targets
+        start = round_.index(self.place.target) if self.place.target in round_ else -1
+        turns = itertools.islice(itertools.cycle(round_), start + 1, None)
+        while True:
+            message = Message.decode(unix.receive_packet(self.connection, 1 << 20))
+            if message.op == "moved":
+                self.place = Place.decode(message.note)
+                vacate(Place.decode(message.left))
+                if self._steward:
+                    self._steward.wake()
+            elif message.op == "notice":
+                if steward := self.steward():
+                    steward.hear(Notice.decode(message.note), self.place)
+            else:
+                self._move(next(turns))
+                # If the app has been killed, what it said before must still be read.
+                with suppress(ConnectionError):
+                    self.connection.sendall(Message("reply").encode())
+
+    def _move(self, target: Target) -> None:
+        from crane.migrator.move import Options, move
+
+        try:
+            # The app is waiting anyway, so nothing is gained by doing things ahead.
+            move(self.origin.name, target, Options(stop_and_copy=True, warm=False))
+        except CraneError as error:
+            if not str(error).endswith("The app has ended."):
+                say(error)
+        except Exception as error:  # Leaving attend() would end the app's worker.
+            say(f"cannot move {self.origin.name}: {error}")

@@ -1,0 +1,202 @@
+"""The Slurm jobs of one `crane run`. They follow from what its processes use and what they want."""
+
+import math
+import os
+import shlex
+import signal
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from crane.errors import CraneError, UsageError
+from crane.log import debug
+from crane.migrator.pools.pool import Allocation, Member, Partition
+from crane.proxy.spawn import python_command
+from crane.slurm import commands
+from crane.wire import paths
+from crane.wire.address import Host
+from crane.wire.host import request
+
+RETRY_SECONDS = 30
+"""After a job that was refused, or that ended before it listened."""
+TOUCH_SECONDS = 60
+
+
+@dataclass
+class _Job:
+    member: Member
+    node: str = ""
+    host: Host | None = None
+    """Known once it listens."""
+
+
+class Cluster:
+    """Any thread may call it. `who` is a process of the app, or the keeper itself."""
+
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._name = f"crane-{os.urandom(4).hex()}"
+        self._lock = threading.RLock()
+        self._jobs: dict[str, _Job] = {}
+        self._used: dict[str, str] = {}
+        self._wanted: dict[str, tuple[Sequence[Member], Collection[Host]]] = {}
+        self._unfit_nodes: dict[str, set[str]] = defaultdict(set)
+        self._failed: dict[str, tuple[float, CraneError]] = {}
+        self._logs: set[str] = set()
+        self._janitor: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    def allocations(self, members: Sequence[Member]) -> list[Allocation]:
+        """The members are today's, whose prices may have changed since the jobs were submitted."""
+        with self._lock:
+            if any(not job.host for job in self._jobs.values()):
+                self._refresh()
+            return [
+                (member, job.host)
+                for job in self._jobs.values()
+                for member in members
+                if job.host and str(member) == str(job.member)
+            ]
+
+    def use(self, who: str, host: str | None) -> None:
+        """The keeper holds on to the latest, so that a job's next process finds it."""
+        with self._lock:
+            self._used.pop(who, None)
+            self._used.update({who: host, "": host} if host else {"": ""})
+            self.want(who, ())
+
+    def leave(self, who: str) -> None:
+        with self._lock:
+            self._used.pop(who, None)
+            self.want(who, ())
+
+    def want(
+        self, who: str, members: Sequence[Member], besides: Collection[Host] = (), poll: float = 5
+    ) -> None:
+        """Sees that each of these has a job other than those at `besides`, and cancels the rest.
+
+        Raises if none of them can have one.
+        """
+        with self._lock:
+            self._wanted[who] = members, besides
+            for id in [id for id, job in self._jobs.items() if not self._is_needed(job)]:
+                with suppress(CraneError):
+                    commands.run("scancel", id)
+                    del self._jobs[id]
+            errors = [
+                self._submit(member, poll)
+                for member in members
+                if not any(self._serves(job, [member], besides) for job in self._jobs.values())
+            ]
+            if members and len(errors) == len(members) and all(errors) and errors[0]:
+                raise errors[0]
+
+    def avoid(self, host: Host) -> None:
+        """Its GPU is of no use to this app, so later jobs keep off that node."""
+        with self._lock:
+            for job in self._jobs.values():
+                if job.host == host:
+                    self._unfit_nodes[str(job.member)].add(job.node)
+
+    @staticmethod
+    def _serves(job: _Job, members: Sequence[Member], besides: Collection[Host]) -> bool:
+        return str(job.member) in map(str, members) and job.host not in besides
+
+    def _is_needed(self, job: _Job) -> bool:
+        return str(job.host) in self._used.values() or any(
+            self._serves(job, *wish) for wish in self._wanted.values()
+        )
+
+    def _log_path(self, id: str) -> str:
+        return f"{paths.state()}/slurm-{id}.log"
+
+    def _refresh(self) -> None:
+        try:
+            listed = {job.id: job for job in commands.jobs(f"--name={self._name}")}
+        except CraneError as error:  # The controller may be restarting.
+            debug(error)
+            return
+        for id, job in list(self._jobs.items()):
+            if id in listed and listed[id].state != "COMPLETING":
+                job.node = listed[id].node
+                if listed[id].comment.startswith("tcp://"):
+                    with suppress(UsageError):
+                        job.host = Host.parse(listed[id].comment)
+                continue
+            del self._jobs[id]
+            if not job.host:
+                said = " ".join(paths.read_lines(self._log_path(id))[-3:]) or "It left no log."
+                self._fail(
+                    job.member, CraneError(f"Slurm job {id} ended before it listened. {said}")
+                )
+
+    def _fail(self, member: Member, error: CraneError) -> CraneError:
+        self._failed[str(member)] = time.monotonic() + RETRY_SECONDS, error
+        return error
+
+    def _options(self, partition: Partition) -> list[str]:
+        options = [f"--partition={partition.name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
+        options += [f"--gres={partition.gres}"] if partition.gres else []
+        options += [f"--time={math.ceil(partition.seconds / 60)}"] if partition.seconds else []
+        options += partition.options
+        if nodes := self._unfit_nodes[str(partition)]:
+            own = [o.partition("=")[2] for o in partition.options if o.startswith("--exclude=")]
+            options.append(f"--exclude={','.join([*own, *sorted(nodes)])}")
+        log = f"{paths.state().replace('%', '%%')}/slurm-%j.log"
+        # A job that came back by itself would hold a GPU for nobody.
+        return [*options, f"--job-name={self._name}", f"--output={log}", "--no-requeue"]
+
+    def _submit(self, member: Member, poll: float) -> CraneError | None:
+        assert isinstance(member.where, Partition)
+        retry_at, error = self._failed.get(str(member), (0, None))
+        if time.monotonic() < retry_at or self._closed:
+            return error
+        self._start_janitor()
+        # Without exec, the daemon would get no signal, and could outlive the job.
+        script = f"#!/bin/sh\nexec {shlex.join(python_command('crane.slurm.job', str(poll)))}\n"
+        try:
+            id = commands.submit(self._options(member.where), script)
+        except CraneError as refusal:
+            return self._fail(member, refusal)
+        debug(f"submitted Slurm job {id} to {member}")
+        self._jobs[id] = _Job(member)
+        self._logs.add(self._log_path(id))
+        return None
+
+    def _start_janitor(self) -> None:
+        """A shell that waits on a pipe, and turns into Python only if the keeper is killed."""
+        if not self._janitor:
+            janitor = python_command("crane.slurm.janitor", self._name, self._run)
+            self._janitor = subprocess.Popen(
+                ["sh", "-c", 'read -r _ || exec "$@"', "sh", *janitor],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    def _keep_alive(self) -> None:
+        """A job that holds no app ends when nobody asks after it."""
+        # This thread may start before the keeper has blocked the signals that it passes on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while not self._closed:
+            time.sleep(TOUCH_SECONDS)
+            for job in list(self._jobs.values()):
+                with suppress(CraneError):
+                    if job.host:
+                        request(job.host, "devices")
+
+    def close(self, app_has_ended: bool) -> None:
+        """Whatever is not done here is left to the janitor."""
+        with self._lock, suppress(CraneError, OSError):
+            self._closed = True
+            if self._janitor and app_has_ended:
+                commands.cancel_all(self._name)
+                self._janitor.communicate(b"\n")
+                for log in self._logs:
+                    paths.remove(log)

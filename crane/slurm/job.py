@@ -1,0 +1,72 @@
+"""`crane serve` as a Slurm job: it publishes its address, and drains before the job ends.
+
+Which signal warns of a preemption, and whom, depends on the cluster's settings. What `squeue` shows
+does not, so the job watches that.
+"""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from crane.errors import CraneError
+from crane.log import say
+from crane.proxy.daemon import Daemon, Settings
+from crane.slurm import commands
+from crane.wire.address import Host
+
+LEAD_SECONDS = 300
+"""How long before the time limit the app is told to leave, or a third of the limit if less."""
+ABANDONED_SECONDS = 300
+"""With no app and no word from a keeper for this long, the job gives its GPU back."""
+
+
+class JobDaemon(Daemon):
+    def __init__(self, poll: float) -> None:
+        self._id, self._poll = os.environ["SLURM_JOB_ID"], poll
+        self._ends_at: float | None = None
+        node = os.environ["SLURMD_NODENAME"]
+        address = commands.setting("NodeAddr", "node", node) or node
+        kill_wait = float(commands.setting("KillWait", "config") or 30)
+        super().__init__(Settings(Host(address, 0), drain_seconds=kill_wait))
+
+    def announce(self) -> None:
+        """In the job's comment, which shows at once, where a file on NFS may not."""
+        super().announce()
+        commands.run("scontrol", "update", f"JobId={self._id}", f"Comment={self.address}")
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _look(self) -> None:
+        for job in commands.jobs(f"--jobs={self._id}"):
+            if job.state == "RUNNING" and job.start and job.end:
+                left = job.end - time.time()
+                if job.preempted or left < min(LEAD_SECONDS, (job.end - job.start) / 3):
+                    self._ends_at = time.monotonic() + left
+
+    def _watch(self) -> None:
+        while True:
+            with suppress(CraneError):
+                self._look()
+            time.sleep(self._poll)
+
+    def tend(self) -> float:
+        now = time.monotonic()
+        if self._ends_at:
+            self.wind_up(self._ends_at - now)
+        elif not self.tenants and now > self.asked_at + ABANDONED_SECONDS:
+            self.wind_up(0)
+        return min(super().tend(), now + min(self._poll, 1))
+
+
+def main() -> int:
+    try:
+        JobDaemon(float(sys.argv[1])).serve()
+    except CraneError as error:
+        say(error)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,180 @@
+"""The devices of a pool as they are now, best first."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from crane.errors import CraneError
+from crane.migrator import apps, detour, workers
+from crane.migrator.pools import cache, speed
+from crane.migrator.pools.pool import Allocation, Member, Pool
+from crane.proxy.spawn import local_devices
+from crane.units import format_size
+from crane.wire.address import LOCAL, Host, Target
+from crane.wire.host import request
+from crane.wire.place import Origin, Place
+from crane.wire.profile import matching
+
+ANSWER_SECONDS = 5.0
+"""A member that is slower than this counts as down."""
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Offer:
+    member: Member
+    target: Target | None
+    """None for a partition in which nothing is allocated."""
+    device: str = ""
+    free_bytes: int | None = None
+    apps: int = 0
+    """Other than the one that is asking."""
+    speed: float | None = None
+    current: bool = False
+    objection: str = ""
+    unfit: bool = False
+    """The objection is to the device itself, and not to how things are just now."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.target.host} ({self.device})"
+            if self.target and self.device
+            else str(self.member)
+        )
+
+    @property
+    def price(self) -> float:
+        return self.member.price or 0.0
+
+    @property
+    def share(self) -> float:
+        """The speed that the app would get."""
+        return (self.speed or 0.0) / (self.apps + 1)
+
+
+_local_devices = functools.cache(lambda libraries: local_devices(list(libraries)))
+
+
+def devices_at(host: Host, libraries: Sequence[str], patience: float = ANSWER_SECONDS) -> list[Row]:
+    """With no daemon to keep the accounts, the local devices count only this user's apps."""
+    if host != LOCAL:
+        rows: list[Row] = request(host, "devices", patience)
+        return rows
+    closed = bool(detour.current())
+    rows = [
+        row | {"free_bytes": row["memory_bytes"], "apps": 0, "draining": closed}
+        for row in _local_devices(tuple(libraries))
+    ]
+    for status in (app.status for app in apps.list_apps() if app.status):
+        if status.place.host == "local" and status.state != "suspended":
+            for found in matching(rows, status.place.selector)[:1]:
+                row = rows[found["number"]]
+                row["free_bytes"] = max(0, row["free_bytes"] - status.device_bytes)
+                row["apps"] += 1
+    return rows
+
+
+@dataclass
+class Market:
+    """As one app sees it."""
+
+    pool: Pool
+    origin: Origin
+    need: int = 0
+    here: Place | None = None
+    allocations: Sequence[Allocation] = ()
+    patience: float = ANSWER_SECONDS
+
+    def offers(self) -> list[Offer]:
+        """Those without an objection come first."""
+        sources = [(m, m.where) for m in self.pool.members if isinstance(m.where, Target)]
+        sources += [(member, Target(host)) for member, host in self.allocations]
+        hosts = list(dict.fromkeys(target.host for _, target in sources))
+        with ThreadPoolExecutor(32) as threads:
+            answers = dict(zip(hosts, threads.map(self._ask, hosts), strict=True))
+
+        # Of two members that cover a device, the one that names it has the say.
+        named = {
+            (target.host, row["number"]): member
+            for member, target in reversed(sources)
+            if target.selector and not isinstance(rows := answers[target.host], str)
+            for row in matching(rows, target.selector)
+        }
+        offers = [
+            offer
+            for member, target in sources
+            for offer in self._offers_of(member, target, answers[target.host], named)
+        ]
+        allocated = [member for member, _ in self.allocations]
+        offers += [
+            Offer(member, None, objection="it has no allocation there")
+            for member in self.pool.partitions
+            if member not in allocated
+        ]
+        for offer in offers:
+            if not self.pool.affords(offer.member):
+                offer.objection = f"its price is over the bid of {self.pool.max_price:g}"
+        if self.pool.prefer == "fast":
+            for offer in offers:
+                offer.speed = offer.member.speed or self._speed_of(offer)
+        return sorted(offers, key=self._rank)
+
+    def _rank(self, offer: Offer) -> tuple[bool, float, float, int]:
+        if self.pool.prefer == "fast":
+            return bool(offer.objection), -offer.share, offer.price, offer.apps
+        return bool(offer.objection), offer.price, 0, offer.apps
+
+    def _ask(self, host: Host) -> list[Row] | str:
+        try:
+            if host == LOCAL and detour.current():  # Listing them would load a driver.
+                return "it is being drained"
+            return devices_at(host, self.origin.libraries, self.patience)
+        except CraneError as error:
+            return str(error).rstrip(".")
+
+    def _offers_of(
+        self,
+        member: Member,
+        target: Target,
+        rows: list[Row] | str,
+        named: Mapping[tuple[Host, int], Member],
+    ) -> list[Offer]:
+        here = self.here if self.here and self.here.host == str(target.host) else None
+        if isinstance(rows, str):
+            return [Offer(member, target, current=bool(here), objection=rows)]
+        if not (found := matching(rows, target.selector)):
+            return [Offer(member, target, objection=f"no device there matches {target.selector!r}")]
+        mine = matching(rows, here.selector)[:1] if here else []
+        return [
+            self._offer(member, target.host, row, row in mine)
+            for row in found
+            if named.get((target.host, row["number"]), member) is member
+        ]
+
+    def _offer(self, member: Member, host: Host, row: Mapping[str, Any], current: bool) -> Offer:
+        free, others = row["free_bytes"] + self.need * current, max(0, row["apps"] - current)
+        offer = Offer(member, Target(host, str(row["number"])), row["name"], free, others)
+        offer.current = current
+        if row["draining"]:
+            offer.objection = "it is being drained"
+        elif self.need > free:
+            offer.objection = (
+                f"the app holds {format_size(self.need)}, and {format_size(free)} is free"
+            )
+            offer.unfit = not others
+        return offer
+
+    def _speed_of(self, offer: Offer) -> float | None:
+        """Measured once. If others were on the device then, once more when it has none."""
+        name, idle = (str(offer.member), offer.device), not offer.apps and not offer.current
+        known, reliable = cache.recall("speed", name) or (None, False)
+        if offer.target and not offer.objection and not reliable and (idle or not known):
+            with suppress(CraneError):
+                probe = self.origin._replace(direct=False)
+                known = speed.measure(workers.acquire(offer.target, probe, 0))
+                cache.remember("speed", name, [known, idle])
+        return known and float(known)

@@ -1,0 +1,124 @@
+"""What the members of a pool can do: as they say now, as they last said, or as declared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from crane.errors import CraneError
+from crane.migrator.pools import cache
+from crane.migrator.pools.narrowing import FORMAT_KEYS, KERNEL_LIMIT, narrow, without_fp64
+from crane.migrator.pools.pool import Member
+from crane.wire.address import Target
+from crane.wire.codec import Message, member, pack_words
+from crane.wire.place import Place
+from crane.wire.profile import Device, query_code, select_devices
+from crane.wire.session import Session
+
+Acquire = Callable[[Target], Place]
+
+_KERNEL_WORK_GROUP_SIZE = 0x11B0
+_DECLARED = {
+    "memory": ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE"),
+    "largest_allocation": ("DEVICE_MAX_MEM_ALLOC_SIZE",),
+    "local_memory": ("DEVICE_LOCAL_MEM_SIZE",),
+    "work_group_size": (
+        "DEVICE_MAX_WORK_GROUP_SIZE",
+        "DEVICE_MAX_WORK_ITEM_SIZES",
+        "KERNEL_WORK_GROUP_LIMIT",
+    ),
+}
+
+
+def _complete(session: Session, device: Device, index: int) -> None:
+    """Adds what only a context can tell: the image formats, and the limit on a simple kernel."""
+    context, build, function = range(3 * index + 1, 3 * index + 4)
+    session.call(Message("create_context", id=context, devices=[index]))
+    for key, (flags, type) in FORMAT_KEYS.items():
+        reply = session.call(Message("image_formats", context=context, flags=flags, type=type))
+        device.answers[key] = reply.text
+    source = "kernel void probe(global int *out) { *out = 0; }"
+    recipe = Message("recipe", form=member("form", "source"), text=source).encode()
+    session.call(Message("build", id=build, context=context, device=index, recipe=recipe))
+    reply = session.call(Message("create_function", id=function, build=build, name="probe"))
+    device.answers[KERNEL_LIMIT] = reply.answers.get(
+        _KERNEL_WORK_GROUP_SIZE, device.raw("DEVICE_MAX_WORK_GROUP_SIZE")
+    )
+
+
+def _look_at(target: Target, acquire: Acquire) -> list[Device]:
+    with Session(acquire(target)) as session:
+        devices = select_devices(session, target.selector, str(target.host))
+        for index, device in enumerate(devices):
+            _complete(session, device, index)
+    return devices
+
+
+def _recall(name: object) -> list[Device]:
+    try:
+        return [Device(dict(answers)) for answers in cache.recall("profile", name) or ()]
+    except (TypeError, ValueError):
+        return []
+
+
+def _remember(name: object, devices: Sequence[Device]) -> None:
+    cache.remember("profile", name, [[*device.answers.items()] for device in devices])
+
+
+def note_allocation(partition: Member, target: Target, acquire: Acquire) -> list[Device]:
+    """A partition may have several models, and counts as all those that it has ever handed out."""
+    devices = _look_at(target, acquire)
+    models = {each.raw("DRIVER_IDENTITY"): each for each in (*_recall(partition), *devices)}
+    _remember(partition, list(models.values()))
+    return devices
+
+
+def _profile(target: Target, acquire: Acquire) -> list[Device] | CraneError:
+    try:
+        devices = _look_at(target, acquire)
+    except CraneError as error:
+        return _recall(target) or error
+    _remember(target, devices)
+    return devices
+
+
+def _declared(model: Device, limits: Mapping[str, int]) -> Device:
+    """In all else, it is taken to be like the model."""
+    device = Device(dict(model.answers))
+    for name, limit in limits.items():
+        for query in _DECLARED.get(name, ()):
+            device.answers[query_code(query)] = pack_words(
+                min(n, limit) for n in device.sizes(query)
+            )
+    return device if limits.get("fp64", True) else without_fp64(device)
+
+
+def survey(
+    start: Target, partition: Member | None, members: Sequence[Member], acquire: Acquire
+) -> tuple[dict[int, bytes], list[str]]:
+    """The pool's answers, and a warning for each member that could not be counted.
+
+    `partition` is the member from which the start was allocated, if any.
+    """
+
+    def profile(other: Member) -> list[Device] | CraneError:
+        if isinstance(other.where, Target):
+            return _profile(other.where, acquire)
+        return _recall(other) or CraneError("Slurm has not given out one of its devices yet.")
+
+    others = [other for other in members if other.where != start]
+    with ThreadPoolExecutor(16) as threads:
+        if partition:
+            seen = note_allocation(partition, start, acquire)
+            profiles = list(threads.map(profile, others))
+        else:
+            first, *profiles = threads.map(profile, [Member(start), *others])
+            if isinstance(first, CraneError):
+                raise first
+            seen = first
+    warnings = [
+        f"{other} is in the pool, but has never been seen, so the app may outgrow it: {found}"
+        for other, found in zip(others, profiles, strict=True)
+        if isinstance(found, CraneError) and not other.limits
+    ]
+    devices = [device for each in profiles if isinstance(each, list) for device in each]
+    devices += [_declared(seen[0], each.limits) for each in members if each.limits]
+    return narrow(seen, devices), warnings

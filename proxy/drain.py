@@ -1,0 +1,131 @@
+"""A host's side of a drain. It places nobody: it gives notice, and notes what each app does."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from crane.errors import printable
+from crane.log import say
+from crane.proxy.tenants import Tenant, Tenants
+from crane.units import format_duration
+from crane.wire.place import Notice
+
+DEFAULT_SECONDS = 30.0
+"""The shortest warning that the large clouds give."""
+REPEAT_SECONDS = 0.5
+HEAD_START_SECONDS = 5.0
+"""The most that smaller apps are held back, so that the larger ones can claim room first."""
+WORD_SECONDS = 2.0
+"""How long after a worker's end its keeper's word is waited for."""
+
+_FINAL = ("moved", "suspended", "ended")
+
+
+@dataclass
+class _Leaver:
+    tenant: Tenant
+    fate: str = "running"
+    to: str | None = None
+    detail: str = "it has not answered: it may be stopped, or cut off"
+    pause_ms: float | None = None
+    heard: bool = False
+    told_at: float = float("-inf")
+
+    def is_settled(self, now: float) -> bool:
+        gone_at = self.tenant.gone_at
+        if gone_at is None:
+            return False
+        return self.fate in _FINAL or not self.tenant.claim or now > gone_at + WORD_SECONDS
+
+    def summary(self) -> dict[str, Any]:
+        fate, detail = self.fate, self.detail
+        if fate not in _FINAL and self.tenant.gone_at is not None:
+            fate, detail = "lost" if self.tenant.worker.state == "lost" else "left", ""
+        who = {"name": self.tenant.name, "pid": self.tenant.pid}
+        return who | {"fate": fate, "to": self.to, "detail": detail, "pause_ms": self.pause_ms}
+
+
+class Drain:
+    def __init__(
+        self, tenants: Tenants, seconds: float, offers: Sequence[str], earlier: "Drain | None"
+    ) -> None:
+        """It takes over the apps that an earlier drain has not seen off yet."""
+        self.offers = offers
+        self._started = time.monotonic()
+        self._deadline = self._started + seconds
+        self._head_start = min(HEAD_START_SECONDS, seconds / 10)
+        self._overdue = False
+        tenants.refresh()
+        known = {leaver.tenant: leaver for leaver in earlier._leavers} if earlier else {}
+        self._leavers: list[_Leaver] = [
+            known.get(tenant) or _Leaver(tenant)
+            for tenant in sorted(tenants, key=lambda tenant: -tenant.size)
+        ]
+        if self._leavers:
+            say(f"draining, with a deadline of {format_duration(seconds)}")
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def is_over(self) -> bool:
+        now = time.monotonic()
+        return all(leaver.is_settled(now) for leaver in self._leavers)
+
+    def _staying(self) -> list[_Leaver]:
+        return [leaver for leaver in self._leavers if leaver.tenant.gone_at is None]
+
+    def _tell(self, leaver: _Leaver, seconds: float | None) -> None:
+        worker = leaver.tenant.worker
+        worker.collect_state(0)
+        worker.ask_state(Notice(worker.name, seconds, list(self.offers)).encode())
+
+    def tend(self) -> float:
+        """Returns when to call it again."""
+        now = time.monotonic()
+        for leaver in self._staying():
+            if now >= leaver.told_at + REPEAT_SECONDS:
+                leaver.told_at = now
+                self._tell(leaver, self.seconds_left)
+            is_choosing = not leaver.heard and leaver.tenant.worker.state == "running"
+            if is_choosing and now < self._started + self._head_start:
+                break
+        if now >= self._deadline and not self._overdue:
+            self._overdue = True
+            for leaver in self._staying():
+                say(f"{leaver.tenant} is still here at the deadline: {leaver.detail}")
+        return float("inf") if self.is_over() else now + REPEAT_SECONDS / 5
+
+    def hear(
+        self,
+        key: bytes,
+        worker: str,
+        fate: str,
+        to: str = "",
+        detail: str = "",
+        pause_ms: float = 0,
+    ) -> None:
+        """Reports may overtake each other, so a final one stands."""
+        for leaver in self._leavers:
+            tenant = leaver.tenant
+            if (tenant.key, tenant.worker.name) != (key, worker) or leaver.fate in _FINAL:
+                continue
+            leaver.heard, leaver.detail = True, printable(str(detail)[:1000])
+            if fate in _FINAL:
+                leaver.fate, leaver.to = fate, printable(str(to)[:4096]) or None
+                leaver.pause_ms = float(pause_ms) or None
+                say(f"{tenant}: {fate}" + (f" to {leaver.to}" if leaver.to else ""))
+
+    def undo(self) -> None:
+        for leaver in self._staying():
+            self._tell(leaver, None)
+        say("the drain has been undone")
+
+    def report(self) -> dict[str, Any]:
+        last = max((each.tenant.gone_at or time.monotonic() for each in self._leavers), default=0)
+        return {
+            "over": self.is_over(),
+            "total_ms": round(max(0, last - self._started) * 1e3, 3),
+            "apps": [leaver.summary() for leaver in self._leavers if leaver.tenant.claim],
+        }

@@ -1,0 +1,114 @@
+"""The apps on a host, and how much of each device they hold or have claimed."""
+
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from crane.errors import CraneError
+from crane.log import say
+from crane.proxy.spawn import Worker
+from crane.units import format_size
+from crane.wire.place import Claim
+from crane.wire.profile import matching
+
+STATE_SECONDS = 0.5
+"""For all workers together. One that is slower counts as it last was."""
+
+
+@dataclass(eq=False)
+class Tenant:
+    worker: Worker
+    key: bytes
+    name: str
+    pid: int
+    device: Mapping[str, Any] | None
+    """All of its memory counts against this one, the first that it sees."""
+    claim: Claim | None
+    """None for a worker that is only being looked at."""
+    gone_at: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid})"
+
+    @property
+    def size(self) -> int:
+        claimed = self.claim.size if self.claim and self.worker.state == "arriving" else 0
+        return max(self.worker.device_bytes, claimed)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "pid": self.pid,
+            "state": self.worker.state,
+            "device": self.device["name"] if self.device else "",
+            "device_bytes": self.worker.device_bytes,
+        }
+
+
+class Tenants:
+    def __init__(self, devices: list[dict[str, Any]], most_memory: int) -> None:
+        self._devices = devices
+        self._most_memory = most_memory or float("inf")
+        self._all: list[Tenant] = []
+
+    def __iter__(self) -> Iterator[Tenant]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def add(self, tenant: Tenant) -> None:
+        self._all.append(tenant)
+        if tenant.claim and tenant.device:
+            say(f"{tenant} is arriving on {tenant.device['name']}")
+
+    def reap(self) -> bool:
+        """Whether any has gone."""
+        before = len(self._all)
+        for tenant in self._all[:]:
+            if (code := tenant.worker.reap(wait=False)) is None:
+                continue
+            self._all.remove(tenant)
+            tenant.gone_at = time.monotonic()
+            if code:
+                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+                tenant.worker.state = "lost"
+                say(f"the worker of {tenant.name} has died: {cause}")
+            elif tenant.claim and tenant.device:
+                say(f"{tenant} has left")
+        return len(self._all) < before
+
+    def refresh(self) -> None:
+        for tenant in self._all:
+            tenant.worker.ask_state()
+        deadline = time.monotonic() + STATE_SECONDS
+        for tenant in self._all:
+            tenant.worker.collect_state(max(deadline - time.monotonic(), 0))
+
+    def list_devices(self) -> list[dict[str, Any]]:
+        """OpenCL cannot tell what other programs hold, so only Crane's apps count."""
+        self.refresh()
+        rows = []
+        for device in self._devices:
+            sizes = [each.size for each in self._all if each.device == device and each.claim]
+            free = max(0, min(device["memory_bytes"], self._most_memory) - sum(sizes))
+            rows.append(device | {"free_bytes": free, "apps": len(sizes)})
+        return rows
+
+    def find_room(self, selector: str, claim: Claim | None) -> Mapping[str, Any] | None:
+        """Requests are taken one at a time, so two apps cannot both be given the last of it."""
+        device = next(iter(matching(self._devices, selector)), None)
+        if claim and not isinstance(claim.size, int):
+            raise TypeError
+        if device and claim and claim.strict:
+            now = self.list_devices()[device["number"]]
+            if claim.size > now["free_bytes"]:
+                raise CraneError(
+                    f"only {format_size(now['free_bytes'])} is free there, and the app holds "
+                    f"{format_size(claim.size)}."
+                )
+            if claim.rivals is not None and now["apps"] > claim.rivals:
+                raise CraneError("another app has just taken the device.")
+        return device

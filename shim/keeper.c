@@ -1,0 +1,129 @@
+#include "shim/keeper.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "crane/wire/local.h"
+#include "shim/trace.h"
+
+/* Long enough for a stand-in to start and take hold of the app, on a busy machine. */
+#define RESCUE_INTERVAL (10 * SECOND)
+
+static void take_welcome(const struct welcome_fields *welcome)
+{
+    free(app.control_path);
+    app.control_path = bytes_dup(welcome->control);
+    app.migrate_every = welcome->migrate_every;
+    buffer_clear(&app.note);
+    buffer_add(&app.note, welcome->note);
+    if (welcome->trace.size)
+        trace_open(welcome->trace);
+}
+
+/* The environment is read once, since the app may change it later. */
+static int find_keeper(void)
+{
+    if (!app.python)
+        app.python = bytes_dup(text_bytes(getenv("CRANE_PYTHON")));
+    if (!app.keeper_path)
+        app.keeper_path = bytes_dup(text_bytes(getenv("CRANE_KEEPER")));
+    if (!app.keeper_path)
+        return -1;
+    return *app.keeper_path ? local_connect(app.keeper_path) : standin_start();
+}
+
+bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *place,
+                  struct buffer *problem)
+{
+    struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note),
+                                 buffer_bytes(&app.place_note)};
+    app.keeper = find_keeper();
+    if (app.keeper >= 0)
+        socket_send(app.keeper, &(struct message){OP_ENROL, .enrol = enrol});
+    while (app.keeper >= 0 && socket_receive(app.keeper, storage, place)) {
+        if (place->op == OP_ANSWER) {
+            if (pool)
+                answers_put(pool, place->answer.key, place->answer.value);
+        } else if (place->op == OP_WELCOME) {
+            take_welcome(&place->welcome);
+        } else if (place->op == OP_REPLY) {
+            buffer_printf(problem, "%.*s", (int)place->reply.text.size,
+                          (const char *)place->reply.text.data);
+            return false;
+        } else {
+            return place->op == OP_CONNECT;
+        }
+    }
+    buffer_printf(problem, "its keeper is gone. Start it with `crane run`, or under `crane env`");
+    return false;
+}
+
+void keeper_ask_to_move(void)
+{
+    AUTO_BUFFER(storage);
+    struct message reply;
+    pthread_mutex_lock(&app.lock);
+    app.moves_due++;
+    pthread_mutex_unlock(&app.lock);
+
+    pthread_mutex_lock(&app.keeper_lock);
+    if (socket_send(app.keeper, &(struct message){.op = OP_MOVE_ME}))
+        socket_receive(app.keeper, &storage, &reply);
+    pthread_mutex_unlock(&app.keeper_lock);
+
+    pthread_mutex_lock(&app.lock);
+    app.moves_due--;
+    announce_change();
+    pthread_mutex_unlock(&app.lock);
+}
+
+/* The keeper frees a worker that cannot be told: one behind a cut link, or that of a killed app. */
+void keeper_report_move(struct bytes left)
+{
+    socket_send(app.keeper,
+                &(struct message){OP_MOVED, .moved = {buffer_bytes(&app.place_note), left}});
+}
+
+/* Hosts repeat their notices, so one that would have to wait for a stopped keeper is dropped. */
+void keeper_forward(struct bytes notice)
+{
+    struct message message = {OP_NOTICE, .notice = {notice, text_bytes(app.control_path)}};
+    if (app.keeper >= 0 &&
+        (!poll(&(struct pollfd){app.keeper, POLLOUT}, 1, 0) || socket_send(app.keeper, &message)))
+        return;
+    if (app.moving || now() < app.next_rescue)
+        return;
+    app.next_rescue = now() + RESCUE_INTERVAL;
+    int standin = standin_start();
+    if (standin >= 0) {
+        socket_send(standin, &message);
+        close(standin);
+    }
+}
+
+/* CRIU cannot save a socket whose peer is outside the job. The keeper's goes last, as the sign. */
+void keeper_detach(int wake)
+{
+    control_stop();
+    if (app.keeper >= 0)
+        close(app.keeper);
+    app.keeper = -1;
+
+    pthread_mutex_unlock(&app.lock);
+    for (char byte; TEMP_FAILURE_RETRY(read(wake, &byte, 1)) > 0;)
+        continue;
+    close(wake);
+    pthread_mutex_lock(&app.lock);
+
+    /* With no keeper, the app keeps its name and its snapshot, and `crane resume` still works. */
+    AUTO_BUFFER(storage);
+    AUTO_BUFFER(problem);
+    struct message place;
+    if (keeper_enrol(NULL, &storage, &place, &problem)) {
+        buffer_clear(&app.place_note);
+        buffer_add(&app.place_note, place.connect.note);
+    }
+    if (!control_start())
+        complain("this app cannot be resumed: %s: %m", app.control_path);
+}

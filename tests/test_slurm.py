@@ -1,0 +1,138 @@
+"""A Slurm partition as the pool, on a real cluster."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.drivers import INTEL, POCL, POCL_SMALL
+from tests.harness import CRANE, is_alive, wait_until
+from tests.harness.faults import check, kill_alone, start_steady, status
+from tests.harness.namespaces import Network
+from tests.harness.pools import wait_until_at, where, write_pool
+from tests.harness.slurm import Cluster
+
+OTHER = {"n1": "n2", "n2": "n1"}
+
+
+@pytest.fixture
+def slurm(lab):
+    with Network(lab), Cluster(lab, [POCL, INTEL]) as cluster:
+        write_pool(lab, [{"slurm": "low"}], poll="0.5s")
+        yield cluster
+
+
+def only_job(slurm):
+    wait_until(lambda: len(slurm.jobs()) == 1 == len(slurm.jobs("running")), "one job to be left")
+    [(job, node)] = slurm.jobs().items()
+    return job, node
+
+
+def wait_until_moved(app, away_from):
+    wait_until(lambda: (now := where(app)).startswith("tcp") and now != away_from, "a move")
+    check(app)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_a_job_survives_a_preemption_a_time_limit_and_a_full_cluster(lab, slurm):
+    app = start_steady(lab, "--pool", "spot", "--transport", "zmq", mib=16, env=slurm.env)
+    _, node = only_job(slurm)
+    host, device = where(app), status(app).device
+
+    rival = slurm.occupy(node)
+    wait_until_moved(app, host)
+    slurm.wait_until_running(rival)
+    job, second_node = only_job(slurm)
+    assert second_node == OTHER[node]
+    assert status(app).device != device
+    slurm.run("scancel", rival)
+
+    host = where(app)
+    slurm.run("scontrol", "update", f"JobId={job}", "TimeLimit=1")
+    wait_until_moved(app, host)
+    assert only_job(slurm)[1] == node
+    assert status(app).device == device
+    assert app.stderr == ""
+
+    host = where(app)
+    rivals = [slurm.occupy(OTHER[node])]
+    slurm.wait_until_running(rivals[0])
+    rivals.append(slurm.occupy(node))
+    wait_until_at(app, "suspended")
+    slurm.wait_until_running(rivals[1])
+    assert len(slurm.jobs()) == len(slurm.jobs("pending")) == 1
+    slurm.run("scancel", rivals[0])
+    wait_until_moved(app, host)
+    assert only_job(slurm)[1] == OTHER[node]
+
+    assert app.finish().endswith("sound\nok\n")
+    wait_until(lambda: not slurm.jobs(), "its jobs to be cancelled", patience=20)
+    assert list(lab.home.glob("state/*")) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("victim", ["app", "keeper", "both", "waiting keeper"])
+def test_no_job_is_left_however_the_app_ends(lab, slurm, victim):
+    if victim == "waiting keeper":
+        for node in OTHER:
+            slurm.wait_until_running(slurm.occupy(node))
+        keeper = lab.spawn([*CRANE, "run", "--pool", "slurm:low", "--", "true"], env=slurm.env)
+        wait_until(slurm.jobs, "a job to be submitted")
+        keeper.signal(signal.SIGTERM)
+    else:
+        app = start_steady(lab, "--pool", "slurm:low", "--transport", "zmq", env=slurm.env)
+        program = app.program()
+        if victim != "app":
+            kill_alone(app)
+        if victim == "keeper":
+            app.go_on()
+            wait_until(lambda: "sound" in app.stdout, "the app to go on without its keeper")
+            assert slurm.jobs("running")
+            app.wait()
+        else:
+            program.kill()
+        wait_until(lambda: not is_alive(program), "the app to end")
+    wait_until(lambda: not slurm.jobs(), "its jobs to be cancelled")
+
+
+@pytest.mark.long
+def test_scancel_and_a_suspend_both_give_the_gpu_back(lab, slurm):
+    app = start_steady(lab, "--pool", "spot", env=slurm.env)
+    host = where(app)
+    slurm.run("scancel", only_job(slurm)[0])
+    wait_until_moved(app, host)
+    lab.crane("suspend", "app").succeeded()
+    wait_until(lambda: not slurm.jobs(), "the job to be given back")
+    lab.crane("resume", "app").succeeded()
+    check(app)
+    only_job(slurm)
+    app.finish()
+
+
+@pytest.mark.long
+def test_a_node_that_is_too_small_is_passed_over(lab):
+    signals = "SlurmctldParameters=preempt_send_user_signal\n"
+    with Network(lab), Cluster(lab, [POCL, POCL_SMALL], signals) as slurm:
+        write_pool(lab, [{"slurm": "low", "options": ["--signal=B:TERM@1"]}], poll="0.5s")
+        app = lab.start(lab.program("needs", "work_group"), "--pool", "spot", env=slurm.env)
+        assert app.next_stop(), app.stderr
+        assert only_job(slurm)[1] == "n1"
+        rival = slurm.occupy("n1")
+        wait_until_at(app, "suspended")
+        slurm.wait_until_running(rival)
+        assert not slurm.jobs("running")
+        slurm.run("scancel", rival)
+        app.finish()
+
+
+@pytest.mark.long
+def test_what_slurm_refuses_is_said_at_once(lab, slurm):
+    result = lab.crane("run", "--pool", "slurm:nowhere", "--", "true", env=slurm.env)
+    result.failed(1, "Slurm refused", "invalid partition")
+
+
+def test_a_machine_without_slurm_says_so(lab):
+    (lab.folder / "sh").symlink_to(shutil.which("sh"))
+    run = lab.spawn(["env", f"PATH={lab.folder}", *CRANE, "run", "--pool", "slurm:gpu", "--", "sh"])
+    run.wait().failed(1, "sbatch is not on the PATH")
