@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from crane.client.checkpoints import CheckpointReport, checkpoint
     from crane.client.hosts import AppInfo, DeviceInfo, drain, list_apps, list_devices, undo_drain
     from crane.client.launching import Job, launch
     from crane.client.moving import migrate, resume, suspend
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AppInfo",
+    "CheckpointReport",
     "Choice",
     "CraneError",
     "DeviceInfo",
@@ -28,6 +30,7 @@ __all__ = [
     "Report",
     "Unreachable",
     "UsageError",
+    "checkpoint",
     "drain",
     "launch",
     "list_apps",
@@ -44,6 +47,7 @@ _MODULES = (
     "client.moving",
     "client.hosts",
     "client.launching",
+    "client.checkpoints",
     "migrator.drain",
 )
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from crane.log import debug
+
 
 @dataclass
 class Progress:
@@ -94,6 +96,7 @@ class Meter:
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         self.update(phase=name)
+        debug(f"a move is in its {name} phase, after {self.progress.round} rounds")
         started = time.monotonic_ns()
         try:
             yield

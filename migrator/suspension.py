@@ -49,7 +49,9 @@ def _save(source: Session, sizes: dict[int, int], snapshot: SnapshotWriter, mete
         faults.reach("copying")
 
 
-def suspend(name: str, file: Path | None = None, listener: Listener | None = None) -> Report:
+def suspend(
+    name: str, file: Path | None = None, listener: Listener | None = None, kept: bool = False
+) -> Report:
     """If this raises, the app runs on where it was."""
     meter = Meter(listener)
     with staged(name, f"suspend {name}", meter) as stage:
@@ -60,7 +62,7 @@ def suspend(name: str, file: Path | None = None, listener: Listener | None = Non
             path = (file or Path(paths.state(), f"{name}-{identity.hex()}.snapshot")).absolute()
             token = identity + os.urandom(16 - len(identity))
             _remove_stale(path, identity)
-            place = Place(source.place.host, "none", str(path), token.hex())
+            place = Place(source.place.host, "none", str(path), token.hex(), kept=kept)
             stage.control.call(place._replace(selector=source.place.selector).directions([]))
             faults.reach("prepared")
         with meter.phase("pause"):

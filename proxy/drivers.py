@@ -28,7 +28,7 @@ def libraries() -> list[str]:
     found = [*os.environ.get("OCL_ICD_FILENAMES", "").split(":"), *_vendors()]
     # Under `crane run`, the real drivers are those that it was started with.
     if any(library.endswith(SHIM) for library in found):
-        found += os.environ.get("CRANE_DRIVERS", "").split("\n")
+        found += os.environ.get("CRANE_DRIVERS", "").split(os.pathsep)
     return [
         os.path.abspath(library) if "/" in library else library
         for library in dict.fromkeys(found)
@@ -41,4 +41,8 @@ def environment_without_shim() -> dict[str, str]:
     if SHIM in environment.get("LD_PRELOAD", ""):
         preloads = environment["LD_PRELOAD"].replace(":", " ").split()
         environment["LD_PRELOAD"] = " ".join(p for p in preloads if not p.endswith(SHIM))
+    # A driver that asks the loader for platforms must not find the shim, and start a keeper.
+    if environment.pop("CRANE_DRIVERS", None) is not None:
+        for name in ("OCL_ICD_VENDORS", "CRANE_KEEPER", "CRANE_PYTHON"):
+            environment.pop(name, None)
     return environment

@@ -36,8 +36,7 @@ static int find_keeper(void)
 bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *place,
                   struct buffer *problem)
 {
-    struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note),
-                                 buffer_bytes(&app.place_note)};
+    struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note)};
     app.keeper = find_keeper();
     if (app.keeper >= 0)
         socket_send(app.keeper, &(struct message){OP_ENROL, .enrol = enrol});

@@ -163,7 +163,7 @@ def test_the_time_left_decides_how_an_app_leaves(lab, case):
     assert fate["fate"] == ("suspended" if case == "stuck" else "moved")
     spare.resume()
     wait_until_at(app, refuge)
-    assert ("in 1 round" in app.stderr) == (case != "live")
+    assert (", in 1 round" in app.stderr) == (case != "live")
     app.finish()
 
 

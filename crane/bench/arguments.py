@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from crane.bench.workloads import WORKLOADS
 
-PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration")
+PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration", "drain")
 ROUTES = ("control", "default", "direct", "tcp")
 CASES = ("hot", "hot-large", "scattered", "everything", "idle")
 
@@ -55,6 +55,7 @@ def add_comparison_arguments(parser: ArgumentParser, routes: Sequence[str] = ROU
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane bench --part migration,drain --chart moves.png"
     add_comparison_arguments(parser)
     parser.add_argument("--device", help="the device to measure (default: the best)")
     parser.add_argument(

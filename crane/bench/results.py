@@ -12,6 +12,7 @@ import psutil
 from crane import __version__
 from crane.bench.comparison import Comparison
 from crane.bench.devices import Device
+from crane.bench.drain import Drain
 from crane.bench.migration import Migration
 from crane.bench.overheads import Overheads
 
@@ -44,6 +45,7 @@ class Results:
     comparisons: dict[str, Comparison] = field(default_factory=dict)
     overheads: Overheads | None = None
     migration: Migration | None = None
+    drain: Drain | None = None
     failed_parts: dict[str, str] = field(default_factory=dict)
 
     def failures(self) -> dict[str, str]:

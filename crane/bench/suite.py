@@ -8,6 +8,7 @@ from functools import cached_property
 from crane.bench.arguments import CASES, PARTS
 from crane.bench.comparison import Subject, compare, run_in
 from crane.bench.devices import Device, choose, partner
+from crane.bench.drain import measure_drain
 from crane.bench.migration import measure_moves, plan_moves
 from crane.bench.output import check_output, present
 from crane.bench.overheads import measure_overheads
@@ -48,6 +49,9 @@ class _Suite:
             cases = _chosen(self.options, list(CASES))
             plans = plan_moves(device, self.other_device, cases, self.options.full)
             results.migration = measure_moves(self.sandbox, plans, progress)
+        elif part == "drain":
+            full = self.options.full
+            results.drain = measure_drain(self.sandbox, device, self.other_device, full, progress)
         elif part == "overheads":
             results.overheads = measure_overheads(self.sandbox, device, self.routes, runs, progress)
         else:

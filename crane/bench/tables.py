@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from crane.bench.comparison import Comparison
+from crane.bench.drain import Drain
 from crane.bench.migration import Migration, Move
 from crane.bench.overheads import Overheads
 from crane.bench.results import Results
@@ -134,6 +135,22 @@ def _migration(migration: Migration) -> Iterator[Table | str]:
         yield f"Skipped {plan}: {reason}."
 
 
+def _drain(drain: Drain) -> Table:
+    total = format_size(sum(app.state_bytes for app in drain.apps))
+    table = _table(
+        f"A drain of {total}: empty after {duration(drain.seconds)}",
+        "",
+        "state",
+        "longest gap",
+        "pause",
+    )
+    table.min_width = 50
+    for app in drain.apps:
+        gap, pause = duration(app.longest_gap_seconds), duration(app.pause_ms / 1000)
+        table.add_row(app.name, format_size(app.state_bytes), gap, pause)
+    return table
+
+
 def print_tables(results: Results) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
@@ -157,5 +174,6 @@ def print_tables(results: Results) -> None:
             blocks += [*rates, ""]
     blocks += _overheads(results.overheads) if results.overheads else []
     blocks += _migration(results.migration) if results.migration else []
+    blocks += [_drain(results.drain)] if results.drain else []
     for block in blocks:
         console.print(block)

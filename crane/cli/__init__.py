@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from crane import __version__
 from crane.errors import CraneError
@@ -20,8 +21,13 @@ COMMANDS = {
     "suspend": ("moving", "write an app's GPU state to a file, and give the device back"),
     "resume": ("moving", "continue a suspended app, on any device that fits"),
     "drain": ("drain", "empty a host: its apps move on, or are suspended"),
+    "checkpoint": ("checkpoints", "save a whole job, process and all, and end it"),
+    "restore": ("checkpoints", "continue a saved job, on any host and device that fits"),
     "key": ("access", "print your public key"),
     "trust": ("access", "let a key in, name a host's key, or revoke one"),
+    "doctor": ("setting_up", "check this machine and its hosts, and say how to mend them"),
+    "env": ("setting_up", "print the variables that put a program under Crane"),
+    "completion": ("setting_up", "print the code that completes commands in a shell"),
     "demo": ("showing", "move a running simulation between two drivers"),
     "bench": ("showing", "measure what Crane costs on this machine"),
 }
@@ -33,17 +39,36 @@ class _Formatter(argparse.HelpFormatter):
     def __init__(self, prog: str) -> None:
         super().__init__(prog, width=(os.isatty(1) and os.get_terminal_size().columns) or 80)
 
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """An example is a line of its own, and is not wrapped, so that it can be copied."""
+        fill = super()._fill_text
+        lines = text.splitlines()
+        return "\n".join(n if n.startswith("example:") else fill(n, width, indent) for n in lines)
+
+
+def _add_arguments(name: str, parser: argparse.ArgumentParser) -> ModuleType:
+    module = importlib.import_module(f"crane.cli.{COMMANDS[name][0]}")
+    getattr(module, f"add_{name.replace('-', '_')}_arguments")(parser)
+    return module
+
 
 def _overview() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="crane",
         description="Move running OpenCL programs between devices and hosts.",
-        epilog="`crane COMMAND --help` describes a command.",
+        epilog="`crane COMMAND --help` describes a command. CRANE_DEBUG=1 has every part explain "
+        "itself on stderr.",
     )
     parser.add_argument("--version", action="version", version=f"crane {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, (_, summary) in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    adder = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = {name: adder.add_parser(name, help=text) for name, (_, text) in COMMANDS.items()}
+    if "_ARGCOMPLETE" in os.environ:
+        from crane.cli.completing import complete
+
+        typed = [name for name in os.environ.get("COMP_LINE", "").split()[1:2] if name in COMMANDS]
+        for name in typed:
+            _add_arguments(name, commands[name])
+        complete(parser, [commands[name] for name in typed])
     return parser
 
 
@@ -52,17 +77,15 @@ def _dispatch(arguments: Sequence[str]) -> int:
         overview = _overview()
         overview.parse_args(arguments)
         overview.error("the command comes first")
-    name = arguments[0]
-    where, summary = COMMANDS[name]
-    module = importlib.import_module(f"crane.cli.{where}")
+    name, summary = arguments[0], COMMANDS[arguments[0]][1]
     parser = argparse.ArgumentParser(
         prog=f"crane {name}",
         description=f"{summary[0].upper()}{summary[1:]}.",
         allow_abbrev=False,
         formatter_class=_Formatter,
     )
-    getattr(module, f"add_{name}_arguments")(parser)
-    status = getattr(module, name)(parser.parse_args(arguments[1:]))
+    command = getattr(_add_arguments(name, parser), name.replace("-", "_"))
+    status = command(parser.parse_args(arguments[1:]))
     sys.stdout.flush()
     return int(status or 0)
 

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
+from crane.cli import values
+from crane.cli.tables import print_json
 from crane.errors import CraneError, UsageError, printable
 from crane.wire import keys
 from crane.wire.address import LOCAL, Host
@@ -10,16 +12,23 @@ from crane.wire.address import LOCAL, Host
 
 def add_key_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "The key is made on first use. It also stands for any `crane serve` of yours."
+    parser.epilog += "\nexample: ssh gpu2 crane trust $(crane key)"
+    values.add_json(parser)
 
 
-def key(_: Namespace) -> None:
-    print(keys.format_key(keys.own_key().public))
+def key(options: Namespace) -> None:
+    text = keys.format_key(keys.own_key().public)
+    if options.json:
+        print_json({"key": text})
+    else:
+        print(text)
 
 
 def add_trust_arguments(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "With no KEY, lists what is trusted. To use gpu2 from here: "
-        "crane trust $(ssh gpu2 crane key) --host gpu2; ssh gpu2 crane trust $(crane key)"
+        "With no KEY, lists what is trusted. To use gpu2 from here:\n"
+        "example: crane trust $(ssh gpu2 crane key) --host gpu2\n"
+        "example: ssh gpu2 crane trust $(crane key)"
     )
     parser.add_argument("key", nargs="?", metavar="KEY", help="what `crane key` prints")
     purpose = parser.add_mutually_exclusive_group()
@@ -28,12 +37,20 @@ def add_trust_arguments(parser: ArgumentParser) -> None:
     purpose.add_argument(
         "--revoke", action="store_true", help="forget KEY, which may also be a label or a host"
     )
+    values.add_json(parser)
 
 
-def _list() -> None:
-    for kind, known in (("client", keys.clients()), ("host", keys.hosts())):
-        for entry in known.entries():
-            print(f"{kind:8}{keys.format_key(entry.key)}  {printable(entry.label)}".rstrip())
+def _list(as_json: bool) -> None:
+    rows = [
+        {"kind": kind, "key": keys.format_key(entry.key), "label": entry.label}
+        for kind, known in (("client", keys.clients()), ("host", keys.hosts()))
+        for entry in known.entries()
+    ]
+    if as_json:
+        print_json(rows)
+        return
+    for row in rows:
+        print(f"{row['kind']:8}{row['key']}  {printable(row['label'])}".rstrip())
 
 
 def _revoke(wanted: str) -> None:
@@ -53,7 +70,7 @@ def trust(options: Namespace) -> None:
     if not options.key:
         if options.host or options.name or options.revoke:
             raise UsageError("the key is missing. `crane key` prints it, on the other machine.")
-        _list()
+        _list(options.json)
     elif options.revoke:
         _revoke(options.key)
     elif options.host:

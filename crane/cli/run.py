@@ -31,6 +31,10 @@ def add_run_arguments(parser: ArgumentParser) -> None:
         help="move the app round its pool after every Nth call",
     )
     parser.add_argument("--profile", metavar="FILE", help="write a trace that Perfetto opens")
+    parser.add_argument(
+        "--checkpointable", action="store_true", help="let `crane checkpoint` save the whole job"
+    )
+    values.add_schedule(parser)
     parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND...", help="the program to run")
 
 
@@ -55,5 +59,20 @@ def _plan(options: Namespace) -> Plan:
     )
 
 
+def _keeper(options: Namespace) -> Keeper:
+    plan = _plan(options)
+    schedule = options.checkpoint_dir or options.checkpoint_every or options.checkpoint_on
+    if not options.checkpointable and not schedule:
+        return Keeper(plan)
+    if plan.direct or plan.profile or plan.migrate_every:
+        raise UsageError(
+            "--direct, --profile and --migrate-every rule out checkpoints. Leave them out."
+        )
+    from crane.cli import checkpoints
+    from crane.keeper.checkpoints import CheckpointingKeeper
+
+    return CheckpointingKeeper(plan, checkpoints.schedule(options))
+
+
 def run(options: Namespace) -> None:
-    child.exit_like(Keeper(_plan(options)).run())
+    child.exit_like(_keeper(options).run())

@@ -10,7 +10,7 @@ bench = crane.bench.run
 
 
 def add_demo_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "It starts its own hosts on loopback, and needs no set-up."
+    parser.epilog = "It starts its own hosts on loopback, and needs no set-up.\nexample: crane demo"
 
 
 def demo(_: Namespace) -> int:

@@ -1,5 +1,6 @@
 """Options that several commands have."""
 
+import signal
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from crane.errors import UsageError
@@ -7,6 +8,8 @@ from crane.keeper import plan
 from crane.migrator.pools.pool import PREFERENCES, Terms
 from crane.units import parse_number
 from crane.wire.address import Target
+
+CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2", "ALRM")
 
 
 def count(text: str) -> int:
@@ -61,3 +64,25 @@ def placement(options: Namespace) -> tuple[Target | None, Terms]:
     return plan.placement(
         options.on, options.device, options.pool, options.max_price, options.prefer or ""
     )
+
+
+def _signal(text: str) -> int:
+    name = text.strip().upper().removeprefix("SIG")
+    if name not in CHECKPOINT_SIGNALS:
+        raise ArgumentTypeError(f"{text!r} is not one of {', '.join(CHECKPOINT_SIGNALS)}")
+    return signal.Signals[f"SIG{name}"]
+
+
+def add_schedule(parser: ArgumentParser, default_folder: str = "") -> None:
+    parser.add_argument(
+        "--checkpoint-every",
+        metavar="TIME",
+        help="checkpoint the job this often, and let it run on",
+    )
+    parser.add_argument(
+        "--checkpoint-on",
+        type=_signal,
+        metavar="SIGNAL",
+        help="on this signal, checkpoint the job and exit with 75",
+    )
+    parser.add_argument("--checkpoint-dir", metavar="DIR", help=f"where those go{default_folder}")

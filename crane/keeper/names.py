@@ -12,7 +12,7 @@ from crane.wire import paths, unix
 MAX_NAME = 64
 
 
-def _check(name: str) -> None:
+def check(name: str) -> None:
     if not name.isprintable() or "/" in name or name[:1] in "-." or len(name.encode()) > MAX_NAME:
         raise UsageError(
             f"{name!r} cannot be an app's name. Use up to {MAX_NAME} bytes of printable text with "
@@ -50,7 +50,7 @@ def unique(command: str) -> str:
 
 
 def check_free(name: str) -> None:
-    _check(name)
+    check(name)
     if any(map(unix.is_served, _sockets(name))):
         raise _taken(name)
 
@@ -58,7 +58,7 @@ def check_free(name: str) -> None:
 def claim(wanted: str | None, command: str) -> tuple[str, socket.socket]:
     """A name that no other app has, and the keeper's socket that holds it."""
     if wanted is not None:
-        _check(wanted)
+        check(wanted)
     keepers = paths.runtime("keepers")
     lock = os.open(keepers, os.O_RDONLY)
     try:

@@ -55,18 +55,30 @@ class Keeper:
         paths.remove(self.path)
         self.workers.close(app_has_ended=not self._service or self._service.close())
 
+    def _start(self) -> int:
+        """Returns the pid of the child that ends when the app does."""
+        plan, mask = self.plan, child.hold_signals()
+        variables = child.environment(self.path, self.libraries, plan.direct)
+        pid = child.start(plan.command, variables, mask)
+        self._begin_serving()
+        return pid
+
+    def _begin_serving(self) -> None:
+        if self.plan.is_local and not self.plan.direct:
+            self.workers.prepare()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _pass_on(self, pid: int, number: int, from_terminal: bool) -> None:
+        # A terminal has signalled the whole group already.
+        if not from_terminal:
+            child.signal_if_there(pid, number)
+
     def run(self) -> int:
         """Returns the app's wait status."""
-        plan = self.plan
         try:
             self._prepare()
-            mask = child.hold_signals()
-            variables = child.environment(self.path, self.libraries, plan.direct)
-            pid = child.start(plan.command, variables, mask)
-            if plan.is_local and not plan.direct:
-                self.workers.prepare()
-            threading.Thread(target=self._accept, daemon=True).start()
-            while (status := child.next_event(pid)) is None:
+            pid = self._start()
+            while (status := child.next_event(pid, self._pass_on)) is None:
                 self.workers.reap()
             return status
         finally:

@@ -5,7 +5,7 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from crane.errors import CraneError
@@ -53,7 +53,10 @@ class Service:
             "worker": lambda selector: self.sites.look_at(Target(LOCAL, selector)).encode(),
             "settle": self._settle,
             "allocations": self._allocations,
+            "checkpoint": self._refuse_checkpoint,
         }
+        self.returning: Callable[[Origin, Callable[[str], Ward]], tuple[Ward, Place]] | None = None
+        """Takes back a process that was detached for a checkpoint."""
         self._names = names.for_processes(keeper.name)
         self._trace: Trace | None = None
         self._changed = threading.Condition()
@@ -122,25 +125,45 @@ class Service:
             self.sites.choose("")
         return [(str(member), str(host)) for member, host in self.sites.allocations()]
 
+    def _refuse_checkpoint(self, **_: object) -> None:
+        raise CraneError(
+            f"{self._origin.run} cannot be checkpointed, since it was not started with "
+            "`crane run --checkpointable`. `crane suspend` still frees its device."
+        )
+
+    def reserve(self, taken: Collection[str]) -> None:
+        self._names = (name for name in self._names if name not in taken)
+
     def _attend(self, connection: socket.socket, request: Message) -> None:
-        with self._changed:
-            name = next(self._names)
-            origin = self._origin._replace(
-                name=name, identity=os.urandom(8), targets=self.sites.targets()
-            )
-            ward = Ward(connection, origin, self._plan, self.sites)
-            self._wards.append(ward)
+        def make(name: str | None) -> Ward:
+            with self._changed:
+                origin = self._origin._replace(
+                    name=name or next(self._names),
+                    identity=os.urandom(8),
+                    targets=self.sites.targets(),
+                )
+                self._wards.append(Ward(connection, origin, self._plan, self.sites))
+                return self._wards[-1]
+
+        place: Place | None = None
+        if not request.app_note:
+            ward = make(None)
+        elif self.returning:
+            ward, place = self.returning(Origin.decode(request.app_note), make)
+        else:
+            raise CraneError("another app has taken its name.")
         try:
-            place = self.sites.first_place(origin, request.pid)
-            trace = self._trace.add_process(name, request.pid) if self._trace else ""
+            place = place or self.sites.first_place(ward.origin, request.pid)
+            trace = self._trace.add_process(ward.origin.name, request.pid) if self._trace else ""
             ward.attend(place, trace, self._vacate)
         finally:
-            with self._changed:
-                self._wards.remove(ward)
-            if ward.place:
+            if ward.place and not ward.is_detaching:
                 self._vacate(ward.place)
             if not unix.is_served(ward.control):
                 paths.remove(ward.control)
+            with self._changed:
+                self._wards.remove(ward)
+                ward.is_over = True
 
     def _vacate(self, place: Place) -> None:
         def persist() -> None:
@@ -158,14 +181,17 @@ class Service:
                 self._vacating += 1
             threading.Thread(target=persist, daemon=True).start()
 
+    def _still_running(self) -> set[socket.socket]:
+        return {ward.connection for ward in self._wards if not _has_hung_up(ward.connection)}
+
     def close(self) -> bool:
         """Once the app has ended. Returns whether all its other processes have too."""
         with self._changed:
             self._changed.wait_for(
-                lambda: not self._vacating and not any(map(_has_hung_up, self._connections)),
+                lambda: not self._vacating and self._connections <= self._still_running(),
                 VACATE_SECONDS,
             )
-            alone = all(_has_hung_up(ward.connection) for ward in self._wards)
+            alone = not self._still_running()
         self.sites.close(alone)
         if self._trace:
             self._trace.finish()

@@ -33,7 +33,7 @@ class Steward:
         self._worker = place.worker
         self._pinned = pinned
         """The user chose this place, and that holds until the pool changes."""
-        self._refuge: Sequence[Member] | None = None
+        self.refuge: Sequence[Member] | None = None
         """Set while it is suspended for want of a device: where it may go, if it has no pool."""
         self._eviction: Eviction | None = None
         self._due = self._stay_until = self._suspend_after = 0.0
@@ -42,7 +42,8 @@ class Steward:
         self._said = ""
         self._woken = threading.Event()
         self._stopped = False
-        threading.Thread(target=self._run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     def wake(self) -> None:
         self._due = 0
@@ -57,7 +58,14 @@ class Steward:
             self._eviction = None if notice.seconds is None else Eviction(place, notice)
         self.wake()
 
+    def dismiss(self) -> None:
+        """The app goes on. A move that is under way is called off."""
+        self._stopped = True
+        self._woken.set()
+        self._thread.join()
+
     def stop(self) -> None:
+        """The app has ended."""
         self._stopped = True
         self._woken.set()
         if eviction := self._eviction:
@@ -65,7 +73,6 @@ class Steward:
 
     def _run(self) -> None:
         while not self._stopped:
-            self._woken.clear()
             try:
                 self._reload()
                 if time.monotonic() >= self._due:
@@ -80,8 +87,9 @@ class Steward:
             ) as error:  # The next look may go better, and nobody else will take one.
                 self._warn(f"{self._name} stays where it is: {error}")
             watchful = self._pool.name or self._pool.prefer or self._pool.partitions
-            busy = self._eviction or self._refuge is not None
+            busy = self._eviction or self.refuge is not None
             self._woken.wait(min(1, self._interval()) if watchful or busy else None)
+            self._woken.clear()
 
     def _interval(self) -> float:
         return min(self._pool.poll, 1) if self._eviction else self._pool.poll
@@ -119,8 +127,8 @@ class Steward:
             self._eviction = Eviction.from_detour(place, self._eviction)
 
         if app.status.state == "suspended":
-            if self._refuge is not None:
-                self._take_best(app, self._offers(app, self._refuge), Options())
+            if self.refuge is not None:
+                self._take_best(app, self._offers(app, self.refuge), Options())
         elif eviction := self._eviction:
             self._leave(app, eviction)
         elif self._pool.members:
@@ -135,7 +143,7 @@ class Steward:
             self._eviction = None
             fate, to = ("suspended", place.address) if suspended else ("moved", place.host)
             eviction.finish(fate, to, report.pause_ms if report and not suspended else 0)
-        self._worker, self._refuge = place.worker, None
+        self._worker, self.refuge = place.worker, None
         self._pinned = self._tempted = False
         self._stay_until = time.monotonic() + self._pool.min_stay
         self._cluster.use(self._name, None if suspended else place.host)
@@ -194,7 +202,11 @@ class Steward:
                 eviction.follow(progress)
             withdrawn = eviction and (not now or now.is_withdrawn())
             pressed = now and (not deadline or now.deadline < deadline - 2)
-            if withdrawn or (pressed and progress.phase not in ("pause", "commit")):
+            if (
+                self._stopped
+                or withdrawn
+                or (pressed and progress.phase not in ("pause", "commit"))
+            ):
                 raise Cancelled("its host has changed its plans.")
 
         return listen
@@ -237,7 +249,7 @@ class Steward:
                 eviction.tell(f"it can neither move nor be suspended: {error.cause or error}")
             raise
         self._note(report)
-        self._refuge = refuge
+        self.refuge = refuge
         say(f"{self._name} is suspended until a device can take it: {why}.")
         self.wake()
 

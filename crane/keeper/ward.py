@@ -3,13 +3,14 @@
 import itertools
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from crane.errors import CraneError
 from crane.keeper.plan import Plan
 from crane.keeper.sites import Sites
 from crane.log import say
+from crane.migrator.pools.pool import Member
 from crane.wire import paths, unix
 from crane.wire.address import Target
 from crane.wire.codec import Message
@@ -28,18 +29,49 @@ class Ward:
         self._plan, self._sites = plan, sites
         self._steward: Steward | None = None
         self._lock = threading.Lock()
-        self._over = False
+        self._is_held = self.is_over = False
+        self.is_detaching = False
+        """It is about to hang up for a checkpoint, and has not ended."""
 
     def steward(self) -> "Steward | None":
         """Most apps never need one, and it takes a while to load."""
         from crane.keeper.steward import Steward
 
         with self._lock:
-            if not self._steward and self.place and not self._over:
+            if not self._steward and self.place and not self.is_over and not self._is_held:
                 name, terms, sites = self.origin.name, self._plan.terms, self._sites
                 pinned = bool(self._plan.start) and not (terms.prefer or sites.pool.prefer)
                 self._steward = Steward(name, terms, sites.pool, self.place, pinned, sites.cluster)
             return self._steward
+
+    def _watch_pool(self) -> None:
+        pool = self._sites.pool
+        if (pool.name or pool.prefer or pool.partitions) and not self._plan.migrate_every:
+            self.steward()
+
+    def hold(self) -> Sequence[Member] | None:
+        """Keeps its steward from acting. Returns the refuge, if that had suspended it."""
+        with self._lock:
+            steward, self._steward, self._is_held = self._steward, None, True
+        if steward:
+            steward.dismiss()
+        return steward.refuge if steward else None
+
+    def release(self, refuge: Sequence[Member] | None = None) -> None:
+        from crane.migrator import apps
+
+        if not self._is_held:
+            return
+        # The shim's report of its latest move may still be on its way.
+        if (app := apps.look_up(self.origin.name)) and app.status:
+            self.place = app.status.place
+            if self._sites.pool.partitions and self.place.route != "none":
+                self._sites.cluster.use(self.origin.name, self.place.host)
+        self._is_held = False
+        self._watch_pool()
+        if refuge is not None and (steward := self.steward()):
+            steward.refuge = refuge
+            steward.wake()
 
     def attend(self, place: Place, trace: str, vacate: Callable[[Place], None]) -> None:
         """Raises OSError when the process has gone."""
@@ -59,12 +91,11 @@ class Ward:
             self.connection.sendall(b"".join(message.encode() for message in greeting))
             if pool.partitions and place.route != "none":
                 self._sites.cluster.use(origin.name, place.host)
-            if (pool.name or pool.prefer or pool.partitions) and not self._plan.migrate_every:
-                self.steward()
+            self._watch_pool()
             self._listen(vacate)
         finally:
             with self._lock:
-                self._over = True
+                self.is_over = True
             if self._steward:
                 self._steward.stop()
                 self._sites.cluster.leave(origin.name)

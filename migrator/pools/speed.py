@@ -61,6 +61,9 @@ def measure(place: Place) -> float:
             Message("create_buffer", id=_BUFFER, context=_CONTEXT, size=16),
             Message("build", id=_BUILD, context=_CONTEXT, recipe=recipe),
             Message("create_function", id=_FUNCTION, build=_BUILD, name="burn", arguments=1),
+            # Only an owner may launch. If this one then falls silent, the worker ends.
+            Message("adopt"),
+            Message("pong", leaving=1),
         )
         items = 1 << 14
         # The best of several, since a driver may compile at the first launch of a size.

@@ -24,6 +24,7 @@ from tests.harness.process import (
     wait_until,
 )
 from tests.harness.programs import command_for
+from tests.prerequisites import TOOLS
 
 CRANE = [sys.executable, "-m", "crane"]
 LOCAL = "local"
@@ -139,6 +140,7 @@ class Lab:
             **os.environ,
             **driver.environment(self.folder, cache=self._caches / f"cache-{driver}"),
             "CRANE_HOME": str(self.home),
+            "PATH": f"{TOOLS}/criu/bin:{os.environ['PATH']}",
             **{name: str(value) for name, value in (env or {}).items()},
         }
 
@@ -186,7 +188,7 @@ class Lab:
     def run_time_files(self):
         return [
             path
-            for kind in ("apps", "keepers", "workers")
+            for kind in ("apps", "keepers", "workers", "jobs")
             for path in self.home.glob(f"run/{kind}/*")
         ]
 

@@ -37,6 +37,15 @@ def _inside(namespace=None):
             assert _libc.setns(outside.fileno(), _CLONE_NEWNET) == 0
 
 
+@contextlib.contextmanager
+def another_machine():
+    """Whatever is started inside the block has a network of its own, with only loopback."""
+    require_installed(_IP, "iproute2")
+    with _inside():
+        _ip("link set lo up")
+        yield
+
+
 class FarHost(Host):
     """A `crane serve` on a machine of its own. Network.serve() sets the attributes."""
 

@@ -1,0 +1,1 @@
+"""Checkpoints of a whole job: its processes through CRIU, and its OpenCL state through Crane."""

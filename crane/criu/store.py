@@ -1,0 +1,147 @@
+"""A checkpoint's folder. See docs/formats.md.
+
+Each checkpoint is a numbered generation. The manifest names the good one, and is replaced only when
+the next is whole and on the disk.
+"""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+
+from xxhash import xxh3_64
+
+from crane.errors import CraneError
+from crane.wire import paths
+
+VERSION = 1
+MANIFEST = "checkpoint.json"
+
+_GENERATION = re.compile(r"generation-(\d+)")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    job: str
+    """Random. A restored job has that of its checkpoint."""
+    name: str
+    pid: int
+    mailbox: str
+    """The folder in which the job's shims look for their keeper."""
+    libraries: str
+    """The folder from which it loads the shim. The checkpoint's copy outlasts upgrades."""
+    pipes: list[str]
+    """Its standard streams, as CRIU names them."""
+    apps: list[dict[str, str]]
+    """The name, the identity and the snapshot's token of each process that uses OpenCL."""
+    generation: str
+    checksums: dict[str, str] = field(default_factory=dict)
+    """Of CRIU's images, and of the libraries. Snapshots have their own."""
+
+
+def snapshot_in(generation: Path, identity: str) -> Path:
+    return generation / f"{identity}.snapshot"
+
+
+def _checksum(path: Path, sync: bool = False) -> str:
+    digest = xxh3_64()
+    with path.open("rb") as file:
+        while data := file.read(1 << 20):
+            digest.update(data)
+        if sync:
+            os.fsync(file)
+    return digest.hexdigest()
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class Store:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).absolute()
+
+    @contextmanager
+    def locked(self, writing: bool) -> Iterator[None]:
+        try:
+            if writing:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            lock = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise CraneError(
+                f"cannot use the folder {self.folder}: {error.strerror}. Check its name."
+            ) from error
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX if writing else fcntl.LOCK_SH)
+            yield
+        finally:
+            os.close(lock)
+
+    def read(self) -> Manifest:
+        path = self.folder / MANIFEST
+        if not path.exists():
+            raise CraneError(
+                f"there is no checkpoint in {self.folder}. `crane checkpoint` makes one."
+            )
+        try:
+            found = json.loads("\n".join(paths.read_lines(str(path))))
+            if found["version"] > VERSION:
+                raise CraneError(
+                    f"{path} has version {found['version']}, and this Crane reads up to {VERSION}. "
+                    "Upgrade Crane."
+                )
+            return Manifest(*(found[each.name] for each in fields(Manifest)))
+        except (ValueError, TypeError, KeyError):
+            raise CraneError(f"{path} is damaged. Restore it from a copy.") from None
+
+    def verify(self, manifest: Manifest) -> Path:
+        """CRIU would restore damaged pages without a word. Returns the generation's folder."""
+        generation = self.folder / manifest.generation
+        expected = {generation / name: value for name, value in manifest.checksums.items()}
+        for path in [*expected, *(snapshot_in(generation, a["identity"]) for a in manifest.apps)]:
+            if not path.is_file() or (path in expected and _checksum(path) != expected[path]):
+                raise CraneError(f"{path} is missing or damaged. Copy the whole checkpoint again.")
+        return generation
+
+    def check_is_free_for(self, job: str) -> None:
+        if (self.folder / MANIFEST).exists() and (earlier := self.read()).job != job:
+            raise CraneError(
+                f"{self.folder} holds the checkpoint of another job, {earlier.name}. Continue that "
+                "with `crane restore`, remove it, or choose another folder."
+            )
+
+    def _generations(self) -> dict[int, Path]:
+        return {int(m[1]): p for p in self.folder.iterdir() if (m := _GENERATION.fullmatch(p.name))}
+
+    def begin(self, job: str) -> Path:
+        self.check_is_free_for(job)
+        generation = self.folder / f"generation-{max(self._generations(), default=0) + 1}"
+        generation.mkdir(0o700)
+        return generation
+
+    def publish(self, manifest: Manifest) -> None:
+        generation = self.folder / manifest.generation
+        images = (path for path in generation.iterdir() if path.suffix != ".snapshot")
+        checksums = {path.name: _checksum(path, sync=True) for path in images}
+        _sync(generation)
+        text = json.dumps(
+            {"version": VERSION, **asdict(manifest), "checksums": checksums}, indent=2
+        )
+        paths.write_file(str(self.folder / MANIFEST), text.encode())
+        _sync(self.folder)
+
+    def prune(self, in_use: Collection[Path]) -> None:
+        """Removes earlier generations and failed ones."""
+        good = self.read().generation if (self.folder / MANIFEST).exists() else None
+        for generation in self._generations().values():
+            if generation.name != good and generation not in in_use:
+                shutil.rmtree(generation, ignore_errors=True)

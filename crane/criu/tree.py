@@ -1,0 +1,119 @@
+"""A checkpointable job's processes: starting them or restoring them, and having them saved."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from crane.criu import engine
+from crane.criu.store import Manifest
+from crane.criu.streams import Streams
+from crane.errors import CraneError
+from crane.keeper import child
+from crane.proxy.drivers import SHIM
+from crane.proxy.spawn import python_command
+from crane.wire import paths
+
+
+def _pid_of(pidfd: int) -> int:
+    found = re.search(r"^Pid:\s*(-?\d+)", Path(f"/proc/self/fdinfo/{pidfd}").read_text(), re.M)
+    os.close(pidfd)
+    return int(found[1]) if found else -1
+
+
+class Tree:
+    """All that the job knows of its keeper is one folder, its mailbox, which a restore replaces."""
+
+    def __init__(self, keeper: str, restored: Manifest | None) -> None:
+        self._folder = Path(paths.runtime("jobs"), os.urandom(8).hex())
+        self.mailbox = Path(restored.mailbox) if restored else self._folder
+        """As the job sees it."""
+        self._real_mailbox = self._folder / self.mailbox.name if restored else self._folder
+        self._real_mailbox.mkdir(0o700, parents=True)
+        (self._real_mailbox / "keeper").symlink_to(keeper)
+        child.write_vendors(str(self._real_mailbox))
+        os.mkfifo(self._real_mailbox / "wake", 0o600)
+        self.libraries = restored.libraries if restored else os.path.dirname(paths.library(SHIM))
+        self._wake: int | None = None
+        self.streams = Streams()
+        self.pid = self.own_pid = 0
+        """The job's first process, as we number it and as it does."""
+        self._init: int | None = None
+
+    def start(self, command: Sequence[str], variables: dict[str, str], mask: set[int]) -> int:
+        variables |= {
+            "CRANE_KEEPER": f"{self.mailbox}/keeper",
+            "OCL_ICD_VENDORS": str(self.mailbox),
+        }
+        self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
+        self.streams.relay()
+        return self.pid
+
+    def restore(self, manifest: Manifest, images: Path) -> int:
+        """Returns the pid of a child that ends as the job does. The shims are left detached."""
+        order = {"criu": engine.find(), "images": str(images), "pid": manifest.pid}
+        order |= {"cover": str(self._folder), "covered": str(self.mailbox.parent)}
+        order |= {"libraries": self.libraries}
+        self.hold_shims()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs:
+                # By way of high numbers, since ours may be among those that they are to get.
+                moves = [(fd, 100 + n) for n, fd in enumerate(self.streams.theirs)]
+                moves += [(theirs.fileno(), 0), *((100 + n, 3 + n) for n in range(3))]
+                command = python_command("crane.criu.init")
+                actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, *move) for move in moves]
+                actions += [(os.POSIX_SPAWN_CLOSE, 100 + n) for n in range(3)]
+                pid = os.posix_spawn(
+                    command[0], command, os.environ, file_actions=actions, setsid=True
+                )
+            ours.send(json.dumps({**order, "pipes": manifest.pipes}).encode())
+            problem, pidfds, *_ = socket.recv_fds(ours, 1 << 16, 2)
+        if not pidfds:
+            os.waitpid(pid, 0)
+            raise CraneError(os.fsdecode(problem) or "the restore ended without a word.")
+        self.pid, self._init = map(_pid_of, pidfds)
+        self.own_pid = manifest.pid
+        self.streams.relay()
+        return pid
+
+    def hold_shims(self) -> str:
+        """Returns the FIFO on which detached shims wait. It ends when we let go of it, or die."""
+        if self._wake is None:
+            self._wake = os.open(self._real_mailbox / "wake", os.O_RDWR)
+        return f"{self.mailbox}/wake"
+
+    def release_shims(self) -> None:
+        if self._wake is not None:
+            os.close(self._wake)
+        self._wake = None
+
+    def dump(self, criu: str, images: Path, stop: bool) -> None:
+        root = f"/proc/{self._init}/root" if self._init else ""
+        for name in (SHIM, "libcrane-bridge.so"):
+            shutil.copy(f"{root}{self.libraries}/{name}", images)
+        engine.dump(criu, self.own_pid, images, stop, self._init)
+
+    def is_alive(self) -> bool:
+        try:
+            return self.pid > 0 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    def signal_all(self, number: signal.Signals) -> None:
+        with suppress(psutil.NoSuchProcess, ValueError):
+            root = psutil.Process(self.pid)
+            for process in [*root.children(recursive=True), root]:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+
+    def close(self) -> None:
+        self.streams.finish()
+        shutil.rmtree(self._folder, ignore_errors=True)

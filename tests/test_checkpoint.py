@@ -1,0 +1,243 @@
+"""A whole job is saved through a real CRIU, and goes on elsewhere on another driver."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+
+import pytest
+
+from crane.criu.store import Store
+from tests.drivers import INTEL, POCL, POCL_SMALL, RUSTICL
+from tests.harness import CRANE, ROOT, is_alive, sampled, wait_until
+from tests.harness.checkpoints import (
+    CHECKPOINTED,
+    count,
+    end,
+    require_criu,
+    restore,
+    start_job,
+    wait_until_running,
+)
+from tests.harness.faults import check, start_steady
+from tests.harness.namespaces import another_machine
+from tests.harness.pools import wait_until_at
+
+
+@pytest.fixture
+def folder(lab):
+    return lab.folder / "a checkpoint's $folder"
+
+
+def generation(folder):
+    return json.loads((folder / "checkpoint.json").read_text())["generation"]
+
+
+@pytest.mark.parametrize("program", ["whole_job", "whole_job.py"])
+def test_a_job_goes_on_in_another_network_on_another_driver(lab, folder, program):
+    host = lab.serve(POCL)
+    installed = shutil.copytree(ROOT / "crane/lib", lab.folder / "lib")
+    job = start_job(
+        lab, "--transport", "zmq", program=program, on=host, env={"CRANE_LIB": installed}
+    )
+    count(job, 1)
+    process = job.program()
+    report = lab.crane("checkpoint", "app", folder, "--json").json
+    assert (report["folder"], report["running"]) == (str(folder), False)
+    assert job.wait().status == CHECKPOINTED
+    assert not is_alive(process)
+    wait_until(lambda: not lab.ps(host), "the device to be given back")
+    host.kill()
+
+    moved = folder.rename(lab.folder / "elsewhere")
+    env = {"CRANE_HOME": lab.new_home()}
+    # The other machine has its own files, and perhaps another version of Crane.
+    shutil.rmtree(lab.home)
+    shutil.rmtree(installed)
+    with another_machine():
+        job = restore(lab, moved, driver=INTEL, env=env)
+    count(job, 2)
+    [entry] = lab.crane("ps", "--json", env=env).json
+    [device] = lab.crane("devices", "--json", driver=INTEL).json
+    assert entry["device"] == device["name"]
+    assert os.readlink(f"/proc/{entry['pid']}/ns/net") != os.readlink("/proc/self/ns/net")
+    end(job, 2)
+    assert job.stderr == ""
+
+
+def test_restoring_twice_gives_two_jobs_beside_the_original(lab, folder):
+    original = start_job(lab)
+    count(original, 1)
+    lab.crane("checkpoint", "app", folder, "--leave-running").succeeded()
+    first = restore(lab, folder, name="first", driver=RUSTICL)
+    second = restore(lab, folder, "--on", lab.serve(INTEL), name="second")
+    for expected in (2, 3):
+        count(first, expected)
+    count(original, 2)
+    end(original, 2)
+    count(second, 2)
+    end(first, 3)
+
+    # A restored job is a job like any other.
+    second.migrate("local").succeeded()
+    lab.crane("checkpoint", "second", folder).succeeded()
+    assert second.wait().status == CHECKPOINTED
+    assert [path.name for path in folder.glob("generation-*")] == [generation(folder)]
+    third = restore(lab, folder, name="third")
+    count(third, 3)
+    third.signal(signal.SIGTERM)
+    wait_until(lambda: not third.running, "the signal to end it")
+    assert third.wait().status == -signal.SIGTERM
+    lab.expect_nothing_left()
+
+
+def test_checkpoints_come_at_an_interval_and_on_a_signal(lab, folder):
+    options = ["--checkpoint-dir", folder, "--checkpoint-on", "sigusr1"]
+    job = start_job(lab, *options, "--checkpoint-every", "1s")
+    count(job, 1)
+    wait_until((folder / "checkpoint.json").exists, "a checkpoint")
+    seen = {generation(folder)}
+    wait_until(lambda: seen.add(generation(folder)) or len(seen) > 2, "two more checkpoints")
+    # A crash, halfway through the next.
+    wait_until(lambda: len(list(folder.glob("generation-*"))) > 1, "another to begin")
+    job.kill()
+
+    job = restore(lab, folder, "--checkpoint-on", "USR1", name="again")
+    count(job, 2)
+    job.signal(signal.SIGUSR1)
+    wait_until(lambda: not job.running, "the signal to end it")
+    job.wait().failed(CHECKPOINTED, "crane restore")
+    job = restore(lab, folder, name="last")
+    count(job, 3)
+    end(job, 3)
+
+
+@pytest.mark.parametrize(
+    "cause", sampled(["connection", "broken", "missing", "foreign"], "connection")
+)
+def test_a_failed_checkpoint_leaves_the_job_running_and_the_last_copy_good(lab, folder, cause):
+    require_criu()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        script = 'read -r _; [ "$1" != connection ] || exec 7<>"$0"; "${@:2}"'
+        address = f"/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        job = lab.start(
+            ["bash", "-c", script, address, cause, *lab.program("whole_job")], "--checkpointable"
+        )
+        wait_until(lambda: job.workers(), "the job to start")
+        lab.crane("checkpoint", "app", folder, "--leave-running").succeeded()
+        job.go_on()
+        job.expect_line("ready")
+
+        command, words = [*CRANE, "checkpoint", "app", folder], ["network connection"]
+        if cause == "broken":
+            (lab.folder / "criu").symlink_to("/bin/false")
+            command, words = ["env", f"PATH={lab.folder}", *command], ["CRIU 4.1 or later"]
+        elif cause == "missing":
+            hide = 'mount -t tmpfs none /usr/sbin && PATH=/nowhere exec "$@"'
+            command, words = (
+                ["unshare", "-m", "sh", "-c", hide, "sh", *command],
+                ["not on the PATH"],
+            )
+        elif cause == "foreign":
+            other = start_job(lab, name="other")
+            command, words = [*CRANE, "checkpoint", "other", folder], ["another job"]
+        lab.spawn(command).wait().failed(1, *words)
+    if cause == "foreign":
+        end(other, 0)
+    count(job, 1)
+    end(job, 1)
+    assert [path.name for path in folder.glob("generation-*")] == ["generation-1"]
+
+    if cause != "connection":
+        # Saved before its first call, it finds the new keeper for a program that starts later.
+        job = restore(lab, folder, name="later", driver=INTEL)
+        job.go_on()
+        job.expect_line("ready")
+        wait_until_running(job)
+        end(job, 0)
+
+
+@pytest.mark.long
+def test_each_process_of_a_job_is_saved_and_a_suspended_one_stays_so(lab, folder):
+    require_criu()
+    script = (
+        'mkfifo line; "$0" 1 0<>line >/dev/null & read -r _; "$0" 2; kill -INT $!; wait $!; echo $?'
+    )
+    job = lab.start(["bash", "-c", script, *lab.program("steady")], "--checkpointable")
+    wait_until_running(job)
+    job.go_on()
+    job.expect_line("ready")
+    lab.crane("suspend", job.program().pid).succeeded()
+    lab.crane("checkpoint", "app", folder, "--leave-running").succeeded()
+    assert [entry["state"] for entry in lab.ps()] == ["suspended", "running"]
+    lab.crane("checkpoint", "app", folder).succeeded()
+    job.wait()
+
+    job = restore(lab, folder, name="twin", driver=INTEL)
+    check(job)
+    wait_until(lambda: [entry["state"] for entry in lab.ps()] == ["running"] * 2, "both to run")
+    assert [entry["name"] for entry in lab.ps()] == ["twin", "twin.2"]
+    assert job.finish().splitlines()[-1] == "130"
+    assert list(lab.home.glob("state/*")) == []
+
+
+@pytest.mark.long
+def test_a_job_that_lost_its_device_during_a_checkpoint_waits_for_it(lab, folder):
+    host = lab.serve()
+    job = start_job(lab, on=host)
+    real, gate = (
+        shutil.which("criu", path=lab.environment()["PATH"] + ":/usr/sbin"),
+        lab.folder / "gate",
+    )
+    os.mkfifo(gate)
+    (lab.folder / "criu").write_text(f'#!/bin/sh\nread _ <"{gate}"\nexec "{real}" "$@"\n')
+    (lab.folder / "criu").chmod(0o755)
+    saving = lab.spawn(
+        ["env", f"PATH={lab.folder}", *CRANE, "checkpoint", "app", folder, "--leave-running"]
+    )
+    with gate.open("w"):
+        lab.crane("drain", host).succeeded()
+    saving.wait().succeeded()
+    wait_until_at(job, "suspended")
+    lab.crane("drain", host, "--undo").succeeded()
+    count(job, 1)
+    end(job, 1)
+
+
+def test_a_bad_restore_says_why_and_changes_nothing(lab, folder):
+    require_criu()
+    job = lab.start(lab.program("needs", "work_group"), "--checkpointable")
+    assert job.next_stop(), job.stderr
+    lab.crane("restore", folder).failed(1, "cannot use the folder")
+    lab.crane("restore", lab.folder).failed(1, "no checkpoint")
+    lab.crane("checkpoint", "app", folder).succeeded()
+    job.wait()
+    # Its stdin stays open, or the job would not wait at its stop.
+    refused = restore(lab, folder, driver=POCL_SMALL)
+    wait_until(lambda: not refused.running, "the refusal")
+    refused.wait().failed(3, "work-groups", "unchanged")
+
+    pages = next(folder.glob("*/pages-*.img"))
+    whole = pages.read_bytes()
+    pages.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    lab.crane("restore", folder).failed(1, pages.name, "damaged")
+    pages.write_bytes(whole)
+    restore(lab, folder).finish()
+    lab.expect_nothing_left()
+
+
+def test_what_cannot_be_checkpointed_says_so(lab, folder):
+    require_criu()
+    app = start_steady(lab)
+    lab.crane("checkpoint", "app", folder).failed(1, "--checkpointable")
+    lab.crane("run", "--checkpointable", "--direct", "--", "true").failed(2, "--direct")
+    lab.crane("run", "--checkpoint-every", "1h", "--", "true").failed(2, "--checkpoint-dir")
+    app.finish()
+
+
+def test_a_manifest_of_version_1_opens(tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/checkpoint-v1.json", tmp_path / "checkpoint.json")
+    manifest = Store(tmp_path).read()
+    assert (manifest.name, manifest.generation, len(manifest.pipes)) == ("app", "generation-1", 3)
+    assert set(manifest.apps[0]) == {"name", "identity", "token"}
