@@ -17,6 +17,7 @@ from crane.slurm import commands
 from crane.units import format_duration
 from crane.wire import keys, paths
 from crane.wire.address import LOCAL, Host
+from crane.wire.host import request
 from crane.wire.native import load
 from crane.wire.profile import no_such_device
 
@@ -70,7 +71,8 @@ def _settings() -> str:
 
 def _move(host: Host) -> str:
     """From one worker to another, with an app that checks every byte afterwards."""
-    crane.list_devices(str(host))
+    if host != LOCAL:
+        request(host, "devices")
     holder = spawn.python_command("crane.bench.holder", "idle", str(4 << 20))
     pipe = subprocess.PIPE
     with crane.launch(holder, on=str(host), stdin=pipe, stdout=pipe, stderr=pipe, text=True) as job:

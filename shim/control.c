@@ -230,6 +230,7 @@ static enum refusal on_commit(struct controller *controller, const struct messag
     clocks_restart();
     controller->value = (uint64_t)(now() - controller->paused_at);
     on_unpause(controller, message);
+    debug("shim: the app now lives at %s", app.link ? app.link->path : "a file");
     drop_destination(controller);
     return REFUSAL_NONE;
 }
@@ -268,6 +269,8 @@ static void handle(struct controller *controller, const struct message *message)
     enum refusal refusal = allowed && handlers[message->op]
                                ? handlers[message->op](controller, message)
                                : REFUSAL_FAILED;
+    if (refusal)
+        debug("shim: turned down request %d of a migrator, for reason %d", message->op, refusal);
     struct reply_fields reply = {refusal, controller->value, buffer_bytes(&controller->text)};
     if (message->tag)
         packet_encode(&controller->out, &(struct message){OP_REPLY, message->tag, .reply = reply},

@@ -101,6 +101,7 @@ static bool connect_app(struct buffer *problem)
             link_close(link);
         return false;
     }
+    debug("shim: %s has %u devices, at %s", app.control_path, count, link->path);
     app.link = link;
     buffer_add(&app.place_note, place.connect.note);
     platform_start(count, &pool);

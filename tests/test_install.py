@@ -1,4 +1,4 @@
-"""`crane demo` works in the checkout, and installed outside it from a wheel or a git URL."""
+"""`crane demo` works in the checkout, and outside it from a wheel, an sdist or a git URL."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,7 @@ OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-c
 
 def expect_demo_to_work(lab, crane, drivers):
     vendors, settings = lab.folder / "vendors", {}
-    vendors.mkdir()
+    vendors.mkdir(exist_ok=True)
     for driver in drivers:
         driver.require()
         (vendors / f"{driver}.icd").write_text(f"{driver.library}\n")
@@ -87,3 +88,38 @@ def test_a_missing_header_names_its_package(tmp_path):
     assert result.returncode != 0
     assert "opencl-c-headers" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def build_sdist(lab):
+    require((ROOT / ".git").exists(), "this is not a git checkout")
+    source, built = copy_of_checkout(lab.folder / "source"), lab.folder / "built"
+    subprocess.run([sys.executable, "-m", "build", "-sno", built, source], check=True)
+    shutil.rmtree(source)
+    return next(built.glob("*.tar.gz"))
+
+
+def newest_python():
+    """Of those on the PATH, and those that pyenv has."""
+    folders = [*os.get_exec_path(), *Path.home().glob(".pyenv/versions/3.*/bin")]
+    found = [p for f in folders if "shims" not in str(f) for p in Path(f).glob("python3.1[0-9]")]
+    return max(found, key=lambda path: path.name)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_every_kind_of_package_installs_on_the_newest_python(lab):
+    """With its real dependencies, so this one needs a package index."""
+    sdist = build_sdist(lab)
+    built = sdist.parent
+    pip = [lab.folder / "venv/bin/pip", "--quiet"]
+    subprocess.run([newest_python(), "-m", "venv", lab.folder / "venv"], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", built, sdist], check=True)
+    for requirement in (sdist, *built.glob("*.whl"), f"git+{ROOT.as_uri()}"):
+        subprocess.run([*pip, "install", requirement], cwd=lab.folder, check=True)
+        expect_demo_to_work(lab, [lab.folder / "venv/bin/crane"], [POCL, RUSTICL])
+        subprocess.run([*pip, "uninstall", "--yes", "crane-opencl"], check=True)
+
+
+@pytest.mark.long
+def test_from_an_sdist(lab):
+    expect_demo_to_work(lab, install(lab.folder / "venv", build_sdist(lab)), [POCL, RUSTICL])

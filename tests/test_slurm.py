@@ -1,15 +1,19 @@
 """A Slurm partition as the pool, on a real cluster."""
 
+import os
 import shutil
 import signal
 
+import psutil
 import pytest
 
 from tests.drivers import INTEL, POCL, POCL_SMALL
 from tests.harness import CRANE, is_alive, wait_until
+from tests.harness.checkpoints import require_criu
+from tests.harness.docs import blocks, write_program
 from tests.harness.faults import check, kill_alone, start_steady, status
 from tests.harness.namespaces import Network
-from tests.harness.pools import wait_until_at, where, write_pool
+from tests.harness.pools import wait_until_at, where, write_pool, write_settings
 from tests.harness.slurm import Cluster
 
 OTHER = {"n1": "n2", "n2": "n1"}
@@ -18,7 +22,7 @@ OTHER = {"n1": "n2", "n2": "n1"}
 @pytest.fixture
 def slurm(lab):
     with Network(lab), Cluster(lab, [POCL, INTEL]) as cluster:
-        write_pool(lab, [{"slurm": "low"}], poll="0.5s")
+        write_pool(lab, [{"slurm": "gpu"}], poll="0.5s")
         yield cluster
 
 
@@ -77,11 +81,11 @@ def test_no_job_is_left_however_the_app_ends(lab, slurm, victim):
     if victim == "waiting keeper":
         for node in OTHER:
             slurm.wait_until_running(slurm.occupy(node))
-        keeper = lab.spawn([*CRANE, "run", "--pool", "slurm:low", "--", "true"], env=slurm.env)
+        keeper = lab.spawn([*CRANE, "run", "--pool", "slurm:gpu", "--", "true"], env=slurm.env)
         wait_until(slurm.jobs, "a job to be submitted")
         keeper.signal(signal.SIGTERM)
     else:
-        app = start_steady(lab, "--pool", "slurm:low", "--transport", "zmq", env=slurm.env)
+        app = start_steady(lab, "--pool", "slurm:gpu", "--transport", "zmq", env=slurm.env)
         program = app.program()
         if victim != "app":
             kill_alone(app)
@@ -114,7 +118,7 @@ def test_scancel_and_a_suspend_both_give_the_gpu_back(lab, slurm):
 def test_a_node_that_is_too_small_is_passed_over(lab):
     signals = "SlurmctldParameters=preempt_send_user_signal\n"
     with Network(lab), Cluster(lab, [POCL, POCL_SMALL], signals) as slurm:
-        write_pool(lab, [{"slurm": "low", "options": ["--signal=B:TERM@1"]}], poll="0.5s")
+        write_pool(lab, [{"slurm": "gpu", "options": ["--signal=B:TERM@1"]}], poll="0.5s")
         app = lab.start(lab.program("needs", "work_group"), "--pool", "spot", env=slurm.env)
         assert app.next_stop(), app.stderr
         assert only_job(slurm)[1] == "n1"
@@ -136,3 +140,42 @@ def test_a_machine_without_slurm_says_so(lab):
     (lab.folder / "sh").symlink_to(shutil.which("sh"))
     run = lab.spawn(["env", f"PATH={lab.folder}", *CRANE, "run", "--pool", "slurm:gpu", "--", "sh"])
     run.wait().failed(1, "sbatch is not on the PATH")
+
+
+@pytest.mark.long
+def test_the_guide_s_pools_run(lab, slurm):
+    [command], [settings] = blocks("docs/slurm.md", "sh"), blocks("docs/slurm.md", "toml")
+    write_program(lab.folder / "simulate", lab.program("steady", 1))
+    write_settings(lab, settings.encode())
+    for line in (command, command.replace("slurm:gpu", "cluster")):
+        result = lab.spawn(["bash", "-c", line], env=slurm.env).wait().succeeded()
+        assert (result.stdout, result.stderr) == ("ready\nok\n", "")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_the_guide_s_batch_script_requeues_and_carries_on(lab, slurm):
+    require_criu()
+    [script] = blocks("docs/slurm.md", "bash")
+    (lab.folder / "job.sh").write_text(script)
+    os.mkfifo(lab.folder / "input.dat")
+    write_program(lab.folder / "simulate", lab.program("whole_job"), '0<>"$1"')
+    job = slurm.run("sbatch", "--parsable", "-x", "n2", "job.sh")
+    output = lab.folder / f"slurm-{job}.out"
+
+    def count(expected):
+        with (lab.folder / "input.dat").open("w") as line:
+            line.write("\n")
+        wait_until(lambda: f"sound {expected}" in output.read_text(), "the job to check itself")
+
+    count(1)
+    device = lab.ps()[0]["device"]
+    slurm.run("scancel", "--batch", "--signal=USR1", job)
+    wait_until(lambda: job in slurm.jobs("pending"), "the job to be requeued")
+    # Or Slurm would hold it back for two minutes, and might choose the same node.
+    slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now", "ExcNodeList=n1")
+    count(2)
+    assert lab.ps()[0]["device"] != device
+    assert output.read_text().count("ready") == 1
+    psutil.Process(lab.ps()[0]["pid"]).terminate()
+    wait_until(lambda: not slurm.jobs(), "the job to end")

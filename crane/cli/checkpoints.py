@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 
 import crane
+from crane import child
 from crane.cli import values
 from crane.cli.tables import print_json
 from crane.criu.store import Store
 from crane.errors import UsageError
-from crane.keeper import child
 from crane.keeper.checkpoints import CheckpointingKeeper, Schedule
 from crane.keeper.plan import Plan
 from crane.units import format_duration, format_size, parse_duration

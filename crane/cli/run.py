@@ -2,9 +2,9 @@
 
 from argparse import REMAINDER, ArgumentParser, Namespace
 
+from crane import child
 from crane.cli import values
 from crane.errors import UsageError
-from crane.keeper import child
 from crane.keeper.plan import Plan
 from crane.keeper.run import Keeper
 from crane.wire.address import LOCAL

@@ -55,7 +55,8 @@ def _line(name: str, value: str, format: str) -> str:
 
 
 def env(options: Namespace) -> None:
-    from crane.keeper import child, names
+    from crane import child
+    from crane.keeper import names
     from crane.proxy import drivers
 
     values.placement(options)

@@ -16,9 +16,9 @@ import socket
 from pathlib import Path
 from typing import Any
 
+from crane.child import exit_like
 from crane.criu import engine
 from crane.errors import CraneError
-from crane.keeper.child import exit_like
 
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000

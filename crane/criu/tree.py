@@ -12,11 +12,11 @@ from pathlib import Path
 
 import psutil
 
+from crane import child
 from crane.criu import engine
 from crane.criu.store import Manifest
 from crane.criu.streams import Streams
 from crane.errors import CraneError
-from crane.keeper import child
 from crane.proxy.drivers import SHIM
 from crane.proxy.spawn import python_command
 from crane.wire import paths

@@ -17,11 +17,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crane import child
 from crane.criu import engine
 from crane.criu.store import Manifest, Store, snapshot_in
 from crane.criu.tree import Tree
 from crane.errors import CraneError
-from crane.keeper import child
 from crane.keeper.plan import Plan
 from crane.keeper.run import Keeper
 from crane.keeper.ward import Ward

@@ -4,7 +4,8 @@ import signal
 import socket
 import threading
 
-from crane.keeper import child, names
+from crane import child
+from crane.keeper import names
 from crane.keeper.local import LocalWorkers
 from crane.keeper.plan import Plan
 from crane.proxy import drivers

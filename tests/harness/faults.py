@@ -99,4 +99,4 @@ def switch_off(lab, host):
     sockets = [path for path, maker in holders(lab).items() if maker == host.pid]
     host.kill()
     for path in sockets:
-        path.unlink()
+        path.unlink(missing_ok=True)

@@ -99,21 +99,27 @@ class Network:
         old, self.address = self.address, "10.0.0.200"
         _ip(f"address delete {old}/24 dev switch", f"address add {self.address}/24 dev switch")
 
-    def serve(self, driver=POCL, *options):
-        """The host has the user's key, but none of this machine's sockets."""
+    def add_machine(self):
+        """Gives its address, its port on the switch, and its namespace as an open file."""
         self._hosts += 1
         address, port = f"10.0.0.{1 + self._hosts}", f"port{self._hosts}"
-        home = self._lab.new_home()
-        if not (self._lab.home / "config/key").exists():
-            self._lab.crane("key").succeeded()
-        shutil.copytree(self._lab.home / "config", home / "config")
-
         with _inside():
             namespace = self._cleanup.enter_context(open(_OWN_NETWORK))  # noqa: SIM115
         peer = f"eth0 netns /proc/{os.getpid()}/fd/{namespace.fileno()}"
         _ip(f"link add {port} up master switch type veth peer name {peer}")
         with _inside(namespace):
             _ip("link set lo up", "link set eth0 up", f"address add {address}/24 dev eth0")
+        return address, port, namespace
+
+    def serve(self, driver=POCL, *options):
+        """The host has the user's key, but none of this machine's sockets."""
+        home = self._lab.new_home()
+        if not (self._lab.home / "config/key").exists():
+            self._lab.crane("key").succeeded()
+        shutil.copytree(self._lab.home / "config", home / "config")
+
+        address, port, namespace = self.add_machine()
+        with _inside(namespace):
             command = [*CRANE, "serve", "--listen", address, *options]
             host = self._lab.spawn(command, driver, {"CRANE_HOME": home}, FarHost)
         host.network, host.namespace, host.port = self, namespace, port

@@ -33,9 +33,10 @@ PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 KillWait=20
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,bf_interval=1
-NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=16 Gres=gpu:big:1
-NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=16 Gres=gpu:small:1
-PartitionName=low Nodes=n1,n2 Default=YES PriorityTier=1 GraceTime=25
+NodeName=DEFAULT CPUs=16 RealMemory=16000
+NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 Gres=gpu:big:1
+NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 Gres=gpu:small:1
+PartitionName=gpu Nodes=n1,n2 Default=YES PriorityTier=1 GraceTime=25
 PartitionName=high Nodes=n1,n2 PriorityTier=2 PreemptMode=OFF
 """
 
@@ -63,7 +64,7 @@ class Cluster:
         self._lab.spawn([programs["slurmctld"], "-D", "-c"], env=self.env)
         for node in self._drivers:
             self._lab.spawn([programs["slurmd"], "-D", "-N", node], env=self.env)
-        states = ["sinfo", "-h", "-N", "-p", "low", "-o", "%T"]
+        states = ["sinfo", "-h", "-N", "-p", "gpu", "-o", "%T"]
         wait_until(lambda: self.run(*states, check=False).split() == ["idle"] * 2, "the nodes")
         return self
 
@@ -93,7 +94,7 @@ class Cluster:
     def run(self, *command, check=True):
         return subprocess.run(
             list(map(str, command)),
-            env={**os.environ, **self.env},
+            env=self._lab.environment(env=self.env),
             cwd=self._lab.folder,
             capture_output=True,
             text=True,
@@ -103,7 +104,7 @@ class Cluster:
     def jobs(self, state="all"):
         """The id and the node of each job in the partition that Crane uses."""
         which = [] if state == "all" else ["-t", state]
-        lines = self.run("squeue", "-h", "-p", "low", *which, "-o", "%i,%N").split()
+        lines = self.run("squeue", "-h", "-p", "gpu", *which, "-o", "%i,%N").split()
         return dict(line.split(",") for line in lines)
 
     def occupy(self, node):
