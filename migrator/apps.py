@@ -1,6 +1,7 @@
 """This user's apps on this machine."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from crane.migrator.control import AppGone, AppStopped, Control, Status
 from crane.wire import paths, unix
 
 STATUS_SECONDS = 2
+STARTING_SECONDS = 3
+"""How long a command waits for an app that has been started, and has yet to use OpenCL."""
 
 
 class App(NamedTuple):
@@ -54,8 +57,7 @@ def list_apps() -> list[App]:
         return [app for app in threads.map(look_up, names) if app]
 
 
-def find_apps(wanted: str) -> list[App]:
-    """By name or pid. The name of a `crane run` stands for all of its processes."""
+def _matching(wanted: str) -> list[App]:
     names = sorted(os.listdir(paths.runtime("apps")))
     related = filter(None, (look_up(name) for name in names if name.startswith(wanted)))
     found = [
@@ -65,12 +67,25 @@ def find_apps(wanted: str) -> list[App]:
     ]
     if not found and wanted.isdecimal():
         found = [app for app in list_apps() if app.pid == int(wanted)]
-    if found:
-        return found
+    return found
+
+
+def keeper_called(name: str) -> str | None:
     keepers = paths.runtime("keepers")
-    if wanted in os.listdir(keepers) and unix.is_served(f"{keepers}/{wanted}"):
-        raise CraneError(f"{wanted} is not using OpenCL yet. `crane ps` lists it once it does.")
-    raise CraneError(f"no app of yours here is called {wanted!r}. `crane ps` lists them.")
+    path = f"{keepers}/{name}"
+    return path if name in os.listdir(keepers) and unix.is_served(path) else None
+
+
+def find_apps(wanted: str) -> list[App]:
+    """By name or pid. The name of a `crane run` stands for all of its processes."""
+    deadline = time.monotonic() + STARTING_SECONDS
+    while not (found := _matching(wanted)):
+        if not keeper_called(wanted):
+            raise CraneError(f"no app of yours here is called {wanted!r}. `crane ps` lists them.")
+        if time.monotonic() > deadline:
+            raise CraneError(f"{wanted} is not using OpenCL yet. `crane ps` lists it once it does.")
+        time.sleep(0.05)
+    return found
 
 
 def whereabouts(name: str) -> str:

@@ -49,7 +49,7 @@ def begin(detour: Detour) -> None:
     keepers = paths.runtime("keepers")
     for name in os.listdir(keepers):
         with suppress(OSError):
-            ask_keeper(f"{keepers}/{name}", "settle", timeout=150)
+            ask_keeper(f"{keepers}/{name}", "settle", timeout=150 if detour.deadline is None else 5)
 
 
 def end() -> None:

@@ -30,12 +30,23 @@ def market_for(status: Status, pool: Pool, allocations: Sequence[Allocation] = (
     return Market(pool, status.origin, status.device_bytes, here, allocations)
 
 
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 @contextmanager
-def _local_claim(target: Target, status: Status) -> Iterator[None]:
+def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iterator[None]:
     """No daemon keeps the accounts of the local devices, so apps come to them one at a time."""
     lock = os.open(paths.runtime("machine"), os.O_RDONLY)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        while not _try_lock(lock):
+            if ready_by and time.monotonic() > ready_by:
+                raise CraneError("another app was moving there until the deadline")
+            time.sleep(0.05)
         row = devices_at(LOCAL, status.origin.libraries)[int(target.selector)]
         if status.device_bytes > row["free_bytes"]:
             raise CraneError("another app has just taken the memory")
@@ -46,7 +57,8 @@ def _local_claim(target: Target, status: Status) -> Iterator[None]:
 
 def _go(app: apps.App, offer: Offer, options: Options, listener: Listener | None) -> Report:
     assert app.status and offer.target
-    with _local_claim(offer.target, app.status) if offer.target.host == LOCAL else nullcontext():
+    is_local = offer.target.host == LOCAL
+    with _local_claim(offer.target, app.status, options.ready_by) if is_local else nullcontext():
         if app.status.state == "suspended":
             return suspension.resume(app.name, offer.target, listener=listener, claim=options.claim)
         return move(app.name, offer.target, options, listener)

@@ -53,13 +53,13 @@ class Stage:
         self, target: Target, claim: Claim | None = None
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
-        origin = self.status.origin
+        origin, ready_by = self.status.origin, self.watchdog.ready_by
         if not target.selector:
             known = map(Target.parse, origin.targets)
             target = next((each for each in known if each.host == target.host), target)
-        place = workers.acquire(
-            target, origin, self.status.pid, claim or Claim(self.status.device_bytes)
-        )
+        patience = max(1, ready_by - time.monotonic()) if ready_by else None
+        claim = claim or Claim(self.status.device_bytes)
+        place = workers.acquire(target, origin, self.status.pid, claim, patience)
         self.meter.update(destination=place.host)
         if place.route == "direct":
             self.control.call(place.directions(origin.libraries))

@@ -49,11 +49,17 @@ def ask_keeper(path: str, op: str, /, timeout: float | None = 10, **arguments: A
     return unpack(reply.text)
 
 
-def acquire(target: Target, origin: Origin, pid: int, claim: Claim | None = None) -> Place:
+def acquire(
+    target: Target,
+    origin: Origin,
+    pid: int,
+    claim: Claim | None = None,
+    patience: float | None = None,
+) -> Place:
     if target.host != LOCAL:
         from crane.wire.host import request_worker
 
-        return request_worker(target, origin.transport, origin.name, pid, claim)
+        return request_worker(target, origin.transport, origin.name, pid, claim, patience)
     detour.require_open()
     if origin.direct:
         return direct_place(target.selector)

@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,8 @@ class Settings:
 
 
 class Daemon:
+    DRAIN_SIGNALS: Sequence[int] = (signal.SIGTERM,)
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._key = keys.own_key()
@@ -84,7 +87,7 @@ class Daemon:
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGCHLD, signal.SIGINT, *self.DRAIN_SIGNALS):
             signal.signal(number, lambda *_: None)
         poller = zmq.Poller()
         for source in (self._gatekeeper, self._router, signals.fileno()):
@@ -97,10 +100,10 @@ class Daemon:
                 break
             ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
             received = signals.recv(4096) if signals.fileno() in ready else b""
-            if signal.SIGINT in received:
-                break
-            if signal.SIGTERM in received:
+            if any(number in received for number in self.DRAIN_SIGNALS):
                 self.wind_up(self._settings.drain_seconds)
+            elif signal.SIGINT in received:
+                break
             if signal.SIGCHLD in received:
                 self._reap()
             if self._gatekeeper in ready:
@@ -120,7 +123,9 @@ class Daemon:
         if self._drain:
             return self._drain.tend()
         if not self._spare and time.monotonic() >= self._spare_due:
-            self._spare = self._new_worker()
+            self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
+            with suppress(OSError, CraneError):
+                self._spare = self._new_worker()
         return float("inf") if self._spare else self._spare_due
 
     def wind_up(self, seconds: float) -> None:
@@ -130,6 +135,7 @@ class Daemon:
         self._ending = True
 
     def _begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
+        self._reap()
         earlier = self._drain
         offers = offers or (earlier.offers if earlier else self._settings.drain_offers)
         self._drain = Drain(self.tenants, seconds, offers, earlier)

@@ -77,13 +77,17 @@ def test_restoring_twice_gives_two_jobs_beside_the_original(lab, folder):
     count(original, 2)
     end(original, 2)
     count(second, 2)
-    end(first, 3)
 
     # A restored job is a job like any other.
     second.migrate("local").succeeded()
     lab.crane("checkpoint", "second", folder).succeeded()
     assert second.wait().status == CHECKPOINTED
     assert [path.name for path in folder.glob("generation-*")] == [generation(folder)]
+    lab.crane("checkpoint", "first", folder).failed(1, "another job, second", "still running")
+    end(first, 3)
+    lab.crane("run", "--checkpoint-dir", folder, "--checkpoint-on", "HUP", "--", "true").failed(
+        1, "another job"
+    )
     third = restore(lab, folder, name="third")
     count(third, 3)
     third.signal(signal.SIGTERM)
@@ -202,6 +206,32 @@ def test_a_job_that_lost_its_device_during_a_checkpoint_waits_for_it(lab, folder
     wait_until_at(job, "suspended")
     lab.crane("drain", host, "--undo").succeeded()
     count(job, 1)
+    end(job, 1)
+
+
+def test_a_process_that_criu_would_leave_out_stops_the_checkpoint(lab, folder):
+    require_criu()
+    script = 'mkfifo line; ("$0" 1 0<>line &); read -r _; exit 0'
+    job = lab.start(["sh", "-c", script, *lab.program("steady")], "--checkpointable")
+    job.expect_line("ready")
+    lab.crane("checkpoint", "app", folder).failed(1, "outlived its parent", "still running")
+    (lab.folder / "line").write_text("\n")
+    job.expect_line("sound")
+    job.program().kill()
+    job.wait().succeeded()
+
+
+@pytest.mark.long
+def test_a_job_that_is_stopped_in_a_failing_checkpoint_keeps_its_snapshot(lab, folder):
+    job = start_job(lab)
+    process = job.program()
+    (lab.folder / "criu").write_text(f"#!/bin/sh\nkill -STOP {process.pid}\nexit 1\n")
+    (lab.folder / "criu").chmod(0o755)
+    lab.spawn(["env", f"PATH={lab.folder}", *CRANE, "checkpoint", "app", folder]).wait().failed(1)
+    lab.crane("checkpoint", "app", folder).failed(1, "not back")
+    process.resume()
+    count(job, 1)
+    lab.crane("checkpoint", "app", folder, "--leave-running").succeeded()
     end(job, 1)
 
 

@@ -196,6 +196,21 @@ def test_the_local_devices_can_be_drained_too(lab):
     lab.expect_nothing_left()
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("where_it_is", ["local", "host"])
+def test_an_app_that_is_stopped_is_reported_and_leaves_once_it_goes_on(lab, where_it_is):
+    refuge, source = lab.serve(), LOCAL if where_it_is == "local" else lab.serve()
+    app = start_steady(lab, on=source)
+    program = app.program()
+    program.suspend()
+    result = lab.crane("drain", source, "--to", refuge, "--deadline", "3s")
+    result.failed(1, "still runs app")
+    assert "it may be stopped" in result.stdout
+    program.resume()
+    wait_until_at(app, refuge)
+    app.finish()
+
+
 def test_bad_drains_are_refused_at_once(lab):
     host = lab.serve()
     lab.crane("drain", host, "--to", host).failed(2, "Offer another")

@@ -63,9 +63,10 @@ def test_a_job_survives_a_preemption_a_time_limit_and_a_full_cluster(lab, slurm)
     rivals = [slurm.occupy(OTHER[node])]
     slurm.wait_until_running(rivals[0])
     rivals.append(slurm.occupy(node))
+    queued = list(wait_until(lambda: slurm.jobs("pending"), "another job to be asked for"))
     wait_until_at(app, "suspended")
     slurm.wait_until_running(rivals[1])
-    assert len(slurm.jobs()) == len(slurm.jobs("pending")) == 1
+    assert list(slurm.jobs()) == list(slurm.jobs("pending")) == queued
     slurm.run("scancel", rivals[0])
     wait_until_moved(app, host)
     assert only_job(slurm)[1] == OTHER[node]

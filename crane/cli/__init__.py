@@ -75,6 +75,8 @@ def _overview() -> argparse.ArgumentParser:
 def _dispatch(arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] not in COMMANDS:
         overview = _overview()
+        if not arguments:
+            overview.exit(2, overview.format_help())
         overview.parse_args(arguments)
         overview.error("the command comes first")
     name, summary = arguments[0], COMMANDS[arguments[0]][1]

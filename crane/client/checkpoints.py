@@ -7,7 +7,6 @@ from crane.criu import engine
 from crane.errors import CraneError
 from crane.migrator import apps
 from crane.migrator.workers import ask_keeper
-from crane.wire import paths, unix
 
 
 @dataclass(frozen=True)
@@ -20,9 +19,8 @@ class CheckpointReport:
 
 def _keeper_of(app: str) -> str:
     """A job can be saved before its first OpenCL call too."""
-    keepers = paths.runtime("keepers")
-    if app in os.listdir(keepers) and unix.is_served(f"{keepers}/{app}"):
-        return f"{keepers}/{app}"
+    if keeper := apps.keeper_called(app):
+        return keeper
     status = apps.require(apps.find_apps(app)[0].name).status
     assert status
     return status.origin.keeper

@@ -28,7 +28,7 @@ _GENERATION = re.compile(r"generation-(\d+)")
 @dataclass(frozen=True)
 class Manifest:
     job: str
-    """Random. A restored job has that of its checkpoint."""
+    """Random, and new at each restore."""
     name: str
     pid: int
     mailbox: str
@@ -112,8 +112,10 @@ class Store:
                 raise CraneError(f"{path} is missing or damaged. Copy the whole checkpoint again.")
         return generation
 
-    def check_is_free_for(self, job: str) -> None:
-        if (self.folder / MANIFEST).exists() and (earlier := self.read()).job != job:
+    def check_is_free_for(self, job: str, parent: Manifest | None) -> None:
+        """A job may replace its own checkpoint, or the very one that it was restored from."""
+        earlier = self.read() if (self.folder / MANIFEST).exists() else None
+        if earlier and earlier.job != job and earlier != parent:
             raise CraneError(
                 f"{self.folder} holds the checkpoint of another job, {earlier.name}. Continue that "
                 "with `crane restore`, remove it, or choose another folder."
@@ -122,8 +124,7 @@ class Store:
     def _generations(self) -> dict[int, Path]:
         return {int(m[1]): p for p in self.folder.iterdir() if (m := _GENERATION.fullmatch(p.name))}
 
-    def begin(self, job: str) -> Path:
-        self.check_is_free_for(job)
+    def begin(self) -> Path:
         generation = self.folder / f"generation-{max(self._generations(), default=0) + 1}"
         generation.mkdir(0o700)
         return generation

@@ -107,6 +107,11 @@ class Tree:
         except psutil.NoSuchProcess:
             return False
 
+    def has(self, pid: int) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return self.pid in (pid, *(parent.pid for parent in psutil.Process(pid).parents()))
+        return False
+
     def signal_all(self, number: signal.Signals) -> None:
         with suppress(psutil.NoSuchProcess, ValueError):
             root = psutil.Process(self.pid)

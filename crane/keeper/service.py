@@ -157,7 +157,7 @@ class Service:
             trace = self._trace.add_process(ward.origin.name, request.pid) if self._trace else ""
             ward.attend(place, trace, self._vacate)
         finally:
-            if ward.place and not ward.is_detaching:
+            if ward.place and not ward.is_detaching and _has_hung_up(connection):
                 self._vacate(ward.place)
             if not unix.is_served(ward.control):
                 paths.remove(ward.control)

@@ -126,6 +126,8 @@ class Sites:
 
         If only Slurm can give one, this waits for as long as that takes.
         """
+        from crane.migrator.pools import settings
+
         started, told = time.monotonic(), False
         while True:
             self.pool = pool = self._plan.terms.pool()
@@ -139,6 +141,8 @@ class Sites:
                 return Target.parse(str(best.member)) if is_listed else best.target, None
             if not (wanted := [member for member in pool.partitions if pool.affords(member)]):
                 reasons = "".join(f"\n  {offer}: {offer.objection}." for offer in offers)
+                if not pool.name and len(pool.members) == 1:
+                    reasons += f"\nIf you meant a named pool, it is not in {settings.path()}."
                 raise CraneError(f"nothing in the pool can take the app:{reasons}")
             self.cluster.want(who, wanted, [o.target.host for o in offers if o.target], pool.poll)
             waited = time.monotonic() - started

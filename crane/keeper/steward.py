@@ -6,11 +6,13 @@ It has a thread of its own, which looks at how things stand whenever it is woken
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from crane.errors import CraneError
 from crane.keeper.eviction import Eviction
+from crane.keeper.setbacks import Setbacks
 from crane.log import debug, say
-from crane.migrator import apps, placement, suspension
+from crane.migrator import apps, detour, placement, suspension
 from crane.migrator.control import AppGone, AppStopped, Status
 from crane.migrator.move import Options
 from crane.migrator.pools.market import Offer
@@ -22,7 +24,20 @@ from crane.wire.place import Notice, Place
 
 GAIN = 1.25
 """How much faster a device must be to be worth a move."""
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 5, 600
+SUSPEND_RETRY_SECONDS = 10
+
+_T = TypeVar("_T")
+
+
+def _within(seconds: float | None, task: Callable[[], _T]) -> _T | None:
+    """Slurm may take a minute to answer, which an app under a deadline does not have."""
+    if seconds is None:
+        return task()
+    results: list[_T] = []
+    thread = threading.Thread(target=lambda: results.append(task()), daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return results[0] if results else None
 
 
 class Steward:
@@ -38,7 +53,8 @@ class Steward:
         self._eviction: Eviction | None = None
         self._due = self._stay_until = self._suspend_after = 0.0
         self._tempted = False
-        self._spurned: dict[tuple[str, str, int], tuple[float, float, str, bool]] = {}
+        self._setbacks = Setbacks()
+        self._own_move: Report | None = None
         self._said = ""
         self._woken = threading.Event()
         self._stopped = False
@@ -87,7 +103,7 @@ class Steward:
             ) as error:  # The next look may go better, and nobody else will take one.
                 self._warn(f"{self._name} stays where it is: {error}")
             watchful = self._pool.name or self._pool.prefer or self._pool.partitions
-            busy = self._eviction or self.refuge is not None
+            busy = self._eviction or self.refuge is not None or detour.current()
             self._woken.wait(min(1, self._interval()) if watchful or busy else None)
             self._woken.clear()
 
@@ -113,7 +129,7 @@ class Steward:
         if pool != self._pool:
             self._pool, self._pinned, self._tempted = pool, False, True
             self._due = self._stay_until = 0
-            self._spurned.clear()
+            self._setbacks = Setbacks()
 
     def _consider(self, app: apps.App) -> None:
         assert app.status
@@ -121,21 +137,30 @@ class Steward:
             return
         place = app.status.place
         if place.worker != self._worker:
-            self._arrived(app.status, None)
-            self._pinned = True
+            self._arrived(app.status)
+        if self._eviction and self._eviction.worker != place.worker:
+            self._eviction = None  # A notice that was overtaken by the move.
         if place.host == "local" and app.status.state == "running":
             self._eviction = Eviction.from_detour(place, self._eviction)
 
         if app.status.state == "suspended":
             if self.refuge is not None:
-                self._take_best(app, self._offers(app, self.refuge), Options())
+                self._resume(app, self._offers(app, self.refuge))
         elif eviction := self._eviction:
             self._leave(app, eviction)
         elif self._pool.members:
             self._improve(app)
 
-    def _arrived(self, status: Status, report: Report | None) -> None:
+    def _note(self, report: Report, refuge: Sequence[Member] | None = None) -> None:
+        """A move of our own. If the app does not answer now, the next look takes it up."""
+        self._own_move, self.refuge = report, refuge
+        status = apps.require(self._name).status
+        assert status
+        self._arrived(status)
+
+    def _arrived(self, status: Status) -> None:
         place, suspended = status.place, status.state == "suspended"
+        report, self._own_move = self._own_move, None
         how = f", in {report.rounds} round{'s' * (report.rounds != 1)}" if report else ""
         debug(f"{self._name} has gone to {place.address if suspended else place.target}{how}")
         eviction = self._eviction
@@ -143,53 +168,37 @@ class Steward:
             self._eviction = None
             fate, to = ("suspended", place.address) if suspended else ("moved", place.host)
             eviction.finish(fate, to, report.pause_ms if report and not suspended else 0)
-        self._worker, self.refuge = place.worker, None
-        self._pinned = self._tempted = False
+        self._worker, self._pinned, self._tempted = place.worker, not report, False
+        self.refuge = self.refuge if report and suspended else None
         self._stay_until = time.monotonic() + self._pool.min_stay
-        self._cluster.use(self._name, None if suspended else place.host)
+        # An app that waits for a device keeps its place in Slurm's queue.
+        self._cluster.use(self._name, None if suspended else place.host, self.refuge is not None)
 
     def _offers(
         self, app: apps.App, refuge: Sequence[Member] = (), patience: float | None = None
     ) -> list[Offer]:
         assert app.status
         pool = self._pool if self._pool.members else self._pool._replace(members=refuge)
-        market = placement.market_for(app.status, pool, self._cluster.allocations(pool.partitions))
-        market.patience = min(market.patience, patience or market.patience)
+        allocations = _within(patience, lambda: self._cluster.allocations(pool.partitions)) or ()
+        market = placement.market_for(app.status, pool, allocations)
+        if patience:
+            market.patience, market.measures = min(market.patience, patience), False
         offers = market.offers()
-        for offer in (offer for offer in offers if not offer.objection and not offer.current):
-            until, _, objection, unfit = self._spurned.get(self._key(offer), (0, 0, "", False))
-            if time.monotonic() < until:
-                offer.objection, offer.unfit = objection, unfit
+        self._setbacks.recall(offers, is_forced=bool(self._eviction) or self.refuge is not None)
         return offers
 
-    @staticmethod
-    def _key(offer: Offer) -> tuple[str, str, int]:
-        return str(offer.target), offer.device, offer.apps
-
     def _take(
-        self, app: apps.App, offers: list[Offer], options: Options, as_seen: bool = False
+        self, app: apps.App, offers: list[Offer], options: Options, is_optional: bool = False
     ) -> bool:
-        """A device that fails is left alone for ever longer, since each try starts a worker."""
         hopes = [offer for offer in offers if not offer.objection and not offer.current]
+        as_seen = is_optional and self._pool.prefer == "fast"
         taken = placement.take_first(app, hopes, options, self._listener(), as_seen)
         for offer in (offer for offer in hopes if offer.objection):
             debug(f"{self._name} cannot go to {offer}: {offer.objection}")
-            wait = self._spurned.get(self._key(offer), (0, FIRST_RETRY_SECONDS / 2))[1]
-            wait = min(2 * wait, LAST_RETRY_SECONDS)
-            self._spurned[self._key(offer)] = (
-                time.monotonic() + wait,
-                wait,
-                offer.objection,
-                offer.unfit,
-            )
+            self._setbacks.note(offer, is_optional)
         if taken:
             self._note(taken[1])
         return bool(taken)
-
-    def _note(self, report: Report) -> None:
-        status = apps.require(self._name).status
-        assert status
-        self._arrived(status, report)
 
     def _listener(self) -> Callable[[Progress], None]:
         """A move is planned anew when a notice comes, goes, or becomes more pressing."""
@@ -215,8 +224,8 @@ class Steward:
         """Asks Slurm for those that are partitions. Returns whether an allocation may come."""
         useless = [offer for offer in offers if offer.objection and offer.target]
         for offer in useless:
-            if offer.unfit and offer.target:
-                self._cluster.avoid(offer.target.host)
+            if offer.target:
+                self._cluster.reject(offer.target.host, offer.unfit)
         wanted = [m for m in members if m in self._pool.partitions and self._pool.affords(m)]
         try:
             besides = [offer.target.host for offer in useless if offer.target]
@@ -226,8 +235,8 @@ class Steward:
             return False
         return bool(wanted)
 
-    def _take_best(self, app: apps.App, offers: list[Offer], options: Options) -> None:
-        if self._take(app, offers, options):
+    def _resume(self, app: apps.App, offers: list[Offer]) -> None:
+        if self._take(app, offers, Options()):
             say(f"{self._name} has resumed.")
         else:
             self._apply(self._pool.members, offers)
@@ -243,25 +252,27 @@ class Steward:
         except (Cancelled, AppGone, AppStopped):
             raise
         except CraneError as error:
-            self._suspend_after = time.monotonic() + 2 * FIRST_RETRY_SECONDS
+            self._suspend_after = time.monotonic() + SUSPEND_RETRY_SECONDS
             if eviction:
                 eviction.outcome = ""
                 eviction.tell(f"it can neither move nor be suspended: {error.cause or error}")
             raise
-        self._note(report)
-        self.refuge = refuge
         say(f"{self._name} is suspended until a device can take it: {why}.")
+        self._note(report, refuge)
         self.wake()
 
     def _leave(self, app: apps.App, eviction: Eviction) -> None:
         assert app.status
         size, offered = app.status.device_bytes, Pool.of(eviction.offers).members
-        offers = self._offers(app, offered, max(1, eviction.seconds_left / 6))
+        patience = max(1, eviction.seconds_left / 8)
+        offers = self._offers(app, offered, patience)
         for offer in offers:
             offer.objection = offer.objection or "it is being drained" * offer.current
         if self._take(app, offers, eviction.options(size)):
             return
-        if self._apply(self._pool.members, offers) and eviction.can_wait(size):
+        if eviction.can_wait(size) and (
+            _within(patience, lambda: self._apply(self._pool.members, offers)) is not False
+        ):
             eviction.tell("it is waiting for a Slurm allocation")
             return
         reasons = [
@@ -308,5 +319,5 @@ class Steward:
         # A device that is free for a moment, as between two jobs, is not worth moving for.
         tempted, self._tempted = self._tempted, any(not offer.objection for offer in better)
         options = Options(max_pause=pool.max_pause)
-        if not (tempted and self._take(app, better, options, as_seen=pool.prefer == "fast")):
+        if not (tempted and self._take(app, better, options, is_optional=True)):
             self._apply([offer.member for offer in better], offers)

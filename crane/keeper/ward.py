@@ -107,19 +107,25 @@ class Ward:
         turns = itertools.islice(itertools.cycle(round_), start + 1, None)
         while True:
             message = Message.decode(unix.receive_packet(self.connection, 1 << 20))
-            if message.op == "moved":
-                self.place = Place.decode(message.note)
-                vacate(Place.decode(message.left))
-                if self._steward:
-                    self._steward.wake()
-            elif message.op == "notice":
-                if steward := self.steward():
-                    steward.hear(Notice.decode(message.note), self.place)
-            else:
-                self._move(next(turns))
-                # If the app has been killed, what it said before must still be read.
-                with suppress(ConnectionError):
-                    self.connection.sendall(Message("reply").encode())
+            try:
+                if message.op == "moved":
+                    self._follow(message, vacate)
+                elif message.op == "notice":
+                    self._hear(Notice.decode(message.note))
+                else:
+                    self._move(next(turns))
+            except Exception as error:  # The app lives on, and so must its keeper.
+                say(f"cannot look after {self.origin.name}: {error}")
+
+    def _follow(self, moved: Message, vacate: Callable[[Place], None]) -> None:
+        self.place = Place.decode(moved.note)
+        vacate(Place.decode(moved.left))
+        if steward := self._steward:
+            steward.wake()
+
+    def _hear(self, notice: Notice) -> None:
+        if (steward := self.steward()) and self.place:
+            steward.hear(notice, self.place)
 
     def _move(self, target: Target) -> None:
         from crane.migrator.move import Options, move
@@ -130,5 +136,7 @@ class Ward:
         except CraneError as error:
             if not str(error).endswith("The app has ended."):
                 say(error)
-        except Exception as error:  # Leaving attend() would end the app's worker.
-            say(f"cannot move {self.origin.name}: {error}")
+        finally:
+            # If the app has been killed, what it said before must still be read.
+            with suppress(ConnectionError):
+                self.connection.sendall(Message("reply").encode())

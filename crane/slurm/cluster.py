@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,13 +45,16 @@ class Cluster:
         self._used: dict[str, str] = {}
         self._wanted: dict[str, tuple[Sequence[Member], Collection[Host]]] = {}
         self._unfit_nodes: dict[str, set[str]] = defaultdict(set)
-        self._failed: dict[str, tuple[float, CraneError]] = {}
+        self._failed: dict[str, tuple[float, CraneError | None]] = {}
+        self._rejections: Counter[str] = Counter()
         self._logs: set[str] = set()
         self._janitor: subprocess.Popen[bytes] | None = None
         self._closed = False
 
     def allocations(self, members: Sequence[Member]) -> list[Allocation]:
         """The members are today's, whose prices may have changed since the jobs were submitted."""
+        if not members:
+            return []
         with self._lock:
             if any(not job.host for job in self._jobs.values()):
                 self._refresh()
@@ -62,12 +65,15 @@ class Cluster:
                 if job.host and str(member) == str(job.member)
             ]
 
-    def use(self, who: str, host: str | None) -> None:
+    def use(self, who: str, host: str | None, keep_wish: bool = False) -> None:
         """The keeper holds on to the latest, so that a job's next process finds it."""
         with self._lock:
             self._used.pop(who, None)
             self._used.update({who: host, "": host} if host else {"": ""})
-            self.want(who, ())
+            self._wanted[who] = self._wanted.get(who, ((), ())) if keep_wish else ((), ())
+            if host:
+                self._rejections.clear()
+            self._cancel_unneeded()
 
     def leave(self, who: str) -> None:
         with self._lock:
@@ -83,10 +89,7 @@ class Cluster:
         """
         with self._lock:
             self._wanted[who] = members, besides
-            for id in [id for id, job in self._jobs.items() if not self._is_needed(job)]:
-                with suppress(CraneError):
-                    commands.run("scancel", id)
-                    del self._jobs[id]
+            self._cancel_unneeded()
             errors = [
                 self._submit(member, poll)
                 for member in members
@@ -95,12 +98,26 @@ class Cluster:
             if members and len(errors) == len(members) and all(errors) and errors[0]:
                 raise errors[0]
 
-    def avoid(self, host: Host) -> None:
-        """Its GPU is of no use to this app, so later jobs keep off that node."""
+    def reject(self, host: Host, unfit: bool) -> None:
+        """The app could not go there. If that is not the GPU's fault, the next job may fare no
+        better, and so they are submitted ever more rarely."""
         with self._lock:
             for job in self._jobs.values():
-                if job.host == host:
-                    self._unfit_nodes[str(job.member)].add(job.node)
+                if job.host != host or str(host) in self._used.values():
+                    continue
+                member = str(job.member)
+                if unfit:
+                    self._unfit_nodes[member].add(job.node)
+                    continue
+                wait = min(2 ** self._rejections[member], 20 * RETRY_SECONDS)
+                self._rejections[member] += 1
+                self._failed[member] = time.monotonic() + wait, None
+
+    def _cancel_unneeded(self) -> None:
+        for id in [id for id, job in self._jobs.items() if not self._is_needed(job)]:
+            with suppress(CraneError):
+                commands.run("scancel", id)
+                del self._jobs[id]
 
     @staticmethod
     def _serves(job: _Job, members: Sequence[Member], besides: Collection[Host]) -> bool:
@@ -161,6 +178,8 @@ class Cluster:
         try:
             id = commands.submit(self._options(member.where), script)
         except CraneError as refusal:
+            # Every node may have been ruled out, and some only for a passing want of memory.
+            self._unfit_nodes.pop(str(member), None)
             return self._fail(member, refusal)
         debug(f"submitted Slurm job {id} to {member}")
         self._jobs[id] = _Job(member)

@@ -11,6 +11,8 @@ from crane.proxy.drivers import environment_without_shim
 
 PATIENCE_SECONDS = 60
 
+# A user's defaults that would hide jobs, ask for confirmation, block, or multiply the job.
+_UNWELCOME = ("SQUEUE_", "SCANCEL_", "SBATCH_WAIT", "SBATCH_ARRAY", "SBATCH_SIGNAL")
 _COLUMNS = ("JobID", "State", "NodeList", "StartTime", "EndTime", "PreemptTime", "Comment")
 
 
@@ -25,11 +27,10 @@ class Job(NamedTuple):
 
 
 def run(*command: str, script: str = "") -> str:
-    # A user's defaults for these two would hide jobs, or ask for confirmation.
     environment = {
         name: value
         for name, value in environment_without_shim().items()
-        if not name.startswith(("SQUEUE_", "SCANCEL_"))
+        if not name.startswith(_UNWELCOME)
     }
     try:
         result = subprocess.run(

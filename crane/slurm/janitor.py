@@ -1,25 +1,32 @@
 """Cancels the jobs of a keeper that was killed: pending ones now, the rest when the app ends."""
 
 import os
+import re
+import select
 import sys
-import time
 from contextlib import suppress
 
 from crane.errors import CraneError
-from crane.migrator import apps
 from crane.slurm import commands
 from crane.wire import paths, unix
 
 
+def _processes(run: str) -> list[int]:
+    """As pidfds. A process that is stopped still has its socket."""
+    folder, found = paths.runtime("apps"), []
+    for name in os.listdir(folder):
+        if re.fullmatch(rf"{re.escape(run)}(\.\d+)?", name):
+            with suppress(OSError), unix.connect(f"{folder}/{name}", 1) as control:
+                found.append(os.pidfd_open(unix.peer_pid(control)))
+    return found
+
+
 def main(job_name: str, run: str) -> None:
+    processes = _processes(run)
     with suppress(CraneError):
         commands.cancel_all(job_name, "--state=PENDING")
-    with suppress(CraneError):
-        sockets = [app.path for app in apps.find_apps(run)]
-        # Another `crane run` may take the name once this app has gone.
-        keeper = os.path.join(paths.runtime("keepers"), run)
-        while any(map(unix.is_served, sockets)) and not unix.is_served(keeper):
-            time.sleep(1)
+    for process in processes:
+        select.select([process], [], [])
     with suppress(CraneError):
         commands.cancel_all(job_name)
 

@@ -5,6 +5,7 @@ does not, so the job watches that.
 """
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -23,6 +24,9 @@ ABANDONED_SECONDS = 300
 
 
 class JobDaemon(Daemon):
+    # Slurm would kill the workers of a daemon that had ended, so no signal may end it outright.
+    DRAIN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
     def __init__(self, poll: float) -> None:
         self._id, self._poll = os.environ["SLURM_JOB_ID"], poll
         self._ends_at: float | None = None

@@ -107,12 +107,13 @@ def request(host: Host, op: str, patience: float = ANSWER_SECONDS, /, **argument
 
 
 def request_worker(
-    target: Target, transport: str, name: str, pid: int, claim: Claim | None
+    target: Target, transport: str, name: str, pid: int, claim: Claim | None, patience: float | None
 ) -> Place:
     """A worker that nobody adopts ends by itself. With no claim, it is only for a look."""
-    address = _find(target.host)
+    patience = min(patience or ANSWER_SECONDS, ANSWER_SECONDS)
+    address = _find(target.host, patience)
     terms = {"name": name, "pid": pid, "selector": target.selector, "claim": claim}
-    grant = _exchange(target.host, address, "worker", terms)
+    grant = _exchange(target.host, address, "worker", terms, patience)
     worker = grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
     if transport != "zmq" and worker.isalnum() and unix.is_served(path):

@@ -88,6 +88,7 @@ class Market:
     here: Place | None = None
     allocations: Sequence[Allocation] = ()
     patience: float = ANSWER_SECONDS
+    measures: bool = True
 
     def offers(self) -> list[Offer]:
         """Those without an objection come first."""
@@ -172,7 +173,8 @@ class Market:
         """Measured once. If others were on the device then, once more when it has none."""
         name, idle = (str(offer.member), offer.device), not offer.apps and not offer.current
         known, reliable = cache.recall("speed", name) or (None, False)
-        if offer.target and not offer.objection and not reliable and (idle or not known):
+        is_due = self.measures and not reliable and (idle or not known)
+        if offer.target and not offer.objection and is_due:
             with suppress(CraneError):
                 probe = self.origin._replace(direct=False)
                 known = speed.measure(workers.acquire(offer.target, probe, 0))
