@@ -21,6 +21,7 @@ COMMANDS = {
     "suspend": ("moving", "write an app's GPU state to a file, and give the device back"),
     "resume": ("moving", "continue a suspended app, on any device that fits"),
     "drain": ("drain", "empty a host: its apps move on, or are suspended"),
+    "vm-migrate": ("vm", "move a QEMU guest to another host, with its GPU in use"),
     "checkpoint": ("checkpoints", "save a whole job, process and all, and end it"),
     "restore": ("checkpoints", "continue a saved job, on any host and device that fits"),
     "key": ("access", "print your public key"),
