@@ -237,7 +237,13 @@ def test_a_guest_without_a_gpu_changes_proxy_over_ssh(boot, network):
     vm.migrate(*options, "--to-proxy", "10.0.0.1:1", agent=False).failed(1, "cannot reach")
     assert vm.source.state() == "running"
 
-    result = vm.migrate(*options, "--to-proxy", new, agent=False).succeeded()
+    # QEMU carries on without the command, and a second try takes that migration over.
+    options += ["--to-proxy", new]
+    migration = vm.start_migration(*options, *SLOWLY, agent=False)
+    reach(migration, vm.source.is_sending, "the VM to be on its way")
+    migration.kill()
+    assert vm.source.is_sending()
+    result = vm.migrate(*options, "--bandwidth", "1GB/s", agent=False).succeeded()
     print(result.stdout)
     assert f"3. Moved 1 app to {new}, with a pause of" in result.stdout
     vm.source.process.kill()

@@ -208,9 +208,16 @@ class Qemu(Hypervisor):
         return dict(self._source.execute("query-migrate"))
 
     def _follow(self, watch: Watcher) -> dict[str, Any]:
-        while (info := self._migration()).get("status") not in _OVER:
-            watch(_transfer(info))
-            time.sleep(POLL_SECONDS)
+        info: dict[str, Any] = {}
+        try:
+            while (info := self._migration()).get("status") not in _OVER:
+                watch(_transfer(info))
+                time.sleep(POLL_SECONDS)
+        except Unreachable:
+            # Whoever manages the source may end it as soon as the VM has left, figures and all.
+            if _run_state(self._destination) != "running":
+                raise
+            return {"status": "completed", "ram": info.get("ram", {})}
         return info
 
     def ask_agent(self, command: str, arguments: dict[str, Any]) -> Any:
