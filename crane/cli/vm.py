@@ -14,7 +14,7 @@ from crane.errors import UsageError, printable
 from crane.units import format_duration, format_size, parse_duration, parse_rate
 from crane.vm.hypervisor import Hypervisor, Limits
 from crane.vm.report import Listener, News, Report, Step
-from crane.wire.address import LOCAL, Host
+from crane.wire.address import LOCAL, Host, Target
 
 if TYPE_CHECKING:
     from crane.vm.migration import Plan
@@ -102,7 +102,7 @@ def _plan(options: Namespace) -> "Plan":
     from crane.vm.migration import Plan
 
     proxy = Host.parse(options.proxy)
-    target = values.target(options.to_proxy or "local", options.device)
+    target = Target.parse(options.to_proxy or "local", options.device)
     if proxy == LOCAL or (options.to_proxy and target.host in (LOCAL, proxy)):
         raise UsageError("each host's proxy needs an address of its own that the guest can reach.")
     limits = Limits(
