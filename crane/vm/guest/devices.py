@@ -1,7 +1,6 @@
 """Finding the GPU that has just been plugged in, which may be another model than before."""
 
 import time
-from typing import Any
 
 from crane.errors import CraneError
 from crane.migrator.control import Control
@@ -13,34 +12,28 @@ from crane.wire.profile import split_devices
 DRIVER_SECONDS = 60
 
 
-def _suitable(control: Control, origin: Origin, selector: str) -> list[dict[str, Any]]:
-    """A CPU driver is ready before the GPU's, and must not catch an app that had a GPU."""
-    devices = local_devices(origin.libraries, selector)
-    if split_devices(control.begin_move())[0].type == "CPU":
-        return devices
-    return [device for device in devices if device["type"] != "CPU"]
-
-
-def _choose(path: str, wanted: str) -> str | None:
-    with Control(path) as control:
-        origin = control.status().origin
+def _choose(origin: Origin, had_cpu: bool, wanted: str) -> str | None:
     if wanted:
         return wanted if local_devices(origin.libraries, wanted) else None
     targets = map(Target.parse, origin.targets)
     usual = next((target.selector for target in targets if target.host == LOCAL), "")
     for selector in dict.fromkeys([usual, ""]):
-        with Control(path) as control:
-            if devices := _suitable(control, origin, selector):
-                # An empty selector would stand for the usual one.
-                best = max(devices, key=lambda device: device["type"] == "GPU")
-                return usual if selector == usual else str(best["platform"])
+        found = local_devices(origin.libraries, selector)
+        # A CPU driver is ready before the GPU's, and must not catch an app that had a GPU.
+        if devices := [device for device in found if had_cpu or device["type"] != "CPU"]:
+            # An empty selector would stand for the usual one.
+            best = max(devices, key=lambda device: device["type"] == "GPU")
+            return usual if selector == usual else str(best["platform"])
     return None
 
 
 def selector_for(path: str, wanted: str) -> str:
     """For the app with that control socket. Waits until the driver shows a device that will do."""
+    with Control(path) as control:
+        origin = control.status().origin
+        had_cpu = split_devices(control.begin_move())[0].type == "CPU"
     deadline = time.monotonic() + DRIVER_SECONDS
-    while (selector := _choose(path, wanted)) is None:
+    while (selector := _choose(origin, had_cpu, wanted)) is None:
         if time.monotonic() > deadline:
             raise CraneError(
                 f"no OpenCL driver shows {f'a device {wanted!r}' if wanted else 'the GPU'} after "
