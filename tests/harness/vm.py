@@ -29,8 +29,12 @@ NEW_GPU = "virtio-balloon-pci,id=gpu,addr=0x11,deflate-on-oom=on"
 PATIENCE = 600
 """Everything in the guest is some twenty times slower than outside."""
 
+MEMORY_KIB = (1 << 20) + 8
+"""Under emulation, older QEMUs lose writes while they migrate memory whose size is a multiple of
+256 KiB: that fast path clears dirty bits without resetting the TLB."""
+
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-_MACHINE = ["-machine", "pc", "-accel", "tcg", "-cpu", "max", "-m", "1024"]
+_MACHINE = ["-machine", "pc", "-accel", "tcg", "-cpu", "max", "-m", f"{MEMORY_KIB}K"]
 
 
 def tool(name, package):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from crane.errors import CraneError
 from tests.harness.lab import CRANE
 from tests.harness.process import wait_until
-from tests.harness.vm import GUEST, Guest, tool
+from tests.harness.vm import GUEST, MEMORY_KIB, Guest, tool
 
 NAME = "guest"
 
@@ -36,6 +36,17 @@ _DOMAIN = """
     {gpu}
   </devices>
 </domain>
+"""
+
+# libvirt would round MEMORY_KIB to whole MiB.
+_EMULATOR = """#!/bin/bash
+words=()
+for word; do
+    [[ $previous != -m ]] || word={kib}K
+    words+=("${{word/:1073741824/:$(({kib} * 1024))}}")
+    previous=$word
+done
+exec {qemu} "${{words[@]}}"
 """
 
 # QEMU makes itself a daemon, and libvirt waits 40 s for one that has ended and is not reaped.
@@ -96,7 +107,10 @@ class Domain(Guest):
         self._device = device
 
     def boot(self):
-        fields = {"name": NAME, "guest": GUEST.resolve(), "emulator": self.emulator}
+        emulator = self.lab.folder / "qemu-system-x86_64"
+        emulator.write_text(_EMULATOR.format(kib=MEMORY_KIB, qemu=self.emulator))
+        emulator.chmod(0o755)
+        fields = {"name": NAME, "guest": GUEST.resolve(), "emulator": emulator}
         description = self.lab.folder / "domain.xml"
         description.write_text(_DOMAIN.format(*self.disks, gpu=self._device, **fields))
         self.source.virsh("create", description)
