@@ -21,8 +21,7 @@ def ingredients(recipes: bytes) -> Iterator[tuple[str, Message]]:
 def _default_language(device: Device) -> str:
     """The specification says 1.2, which has no such variables. PoCL 6 and later take the newest."""
     major = device.text("DRIVER_VERSION").partition(".")[0]
-    is_pocl = "Portable Computing" in device.text("PLATFORM_NAME")
-    return "-cl-std=CL3.0 " if is_pocl and major.isdecimal() and int(major) >= 6 else ""
+    return "-cl-std=CL3.0 " if device.is_pocl and major.isdecimal() and int(major) >= 6 else ""
 
 
 def check_state_is_readable(build: Message, device: Device) -> None:

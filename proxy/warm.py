@@ -38,7 +38,7 @@ class Warmer:
         seconds: float = PATIENCE_SECONDS,
     ) -> None:
         """Takes the records of builds with those of their usage, or the device of a scanner."""
-        if "Portable Computing" not in self._devices[0].text("PLATFORM_NAME"):
+        if not self._devices[0].is_pocl:
             return
         self._deadline = time.monotonic() + min(seconds, PATIENCE_SECONDS)
         if scanner is not None:

@@ -142,9 +142,8 @@ cl_int clGetKernelInfo(cl_kernel kernel, cl_kernel_info param, size_t capacity, 
 /* Crane always builds with argument info. PoCL withholds it if there are options, and not that. */
 static bool withholds_argument_info(const struct build *build)
 {
-    const char *platform = answers_get(&app.profile, CL_PLATFORM_NAME).data;
-    return build->options && !strstr(build->options, "-cl-kernel-arg-info") && platform &&
-           strstr(platform, "Portable Computing");
+    return build->options && !strstr(build->options, "-cl-kernel-arg-info") &&
+           is_pocl(answers_get(&app.profile, CL_PLATFORM_NAME).data);
 }
 
 cl_int clGetKernelArgInfo(cl_kernel kernel, cl_uint index, cl_kernel_arg_info param,

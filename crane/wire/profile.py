@@ -39,6 +39,10 @@ class Device(NamedTuple):
         return self.text("DEVICE_NAME")
 
     @property
+    def is_pocl(self) -> bool:
+        return "Portable Computing" in self.text("PLATFORM_NAME")
+
+    @property
     def type(self) -> str:
         bits = self.number("DEVICE_TYPE")
         return next((name for bit, name in _TYPES.items() if bits & bit), "custom")

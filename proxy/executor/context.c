@@ -35,8 +35,7 @@ struct job *run_create_context(struct client *client, const struct message *mess
     if (!context)
         return reply(client, message, CL_OUT_OF_HOST_MEMORY);
     context->device = device_for(executor, word_at(indices, 0));
-    context->orders_on_host =
-        count > 1 && strstr(context->device->platform_name, "Portable Computing");
+    context->orders_on_host = count > 1 && is_pocl(context->device->platform_name);
     cl_platform_id platform = context->device->platform;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int status;

@@ -85,7 +85,7 @@ static bool matches(const struct device *device, size_t number, size_t count, co
     if (*selector && !*end && wanted < MAX(count, 100))
         return wanted == number;
     return strcasestr(device->name, selector) || strcasestr(device->platform_name, selector) ||
-           (!strcasecmp(selector, "pocl") && strstr(device->platform_name, "Portable Computing"));
+           (!strcasecmp(selector, "pocl") && is_pocl(device->platform_name));
 }
 
 void load_drivers(struct executor *executor, const char *libraries, const char *restriction)

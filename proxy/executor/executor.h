@@ -38,3 +38,8 @@ struct executor_api {
 };
 
 extern const struct executor_api executor_api;
+
+static inline bool is_pocl(const char *platform_name)
+{
+    return platform_name && strstr(platform_name, "Portable Computing");
+}
