@@ -24,7 +24,7 @@ bool command_begin(struct command *command, struct client *client, const struct 
     struct queue *queue = object_find(executor, message->queue, KIND_QUEUE);
     *command = (struct command){client, message, queue, queue ? queue->handle : NULL,
                                 .needs_event = message->event};
-    cl_int status = client != executor->owner ? CL_INVALID_OPERATION
+    cl_int status = !client->owns ? CL_INVALID_OPERATION
                     : queue || (message->op == OP_WRITE && !message->queue && !message->event)
                         ? resolve_waits(executor, queue, message->waits)
                         : CL_INVALID_COMMAND_QUEUE;

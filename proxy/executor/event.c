@@ -203,7 +203,7 @@ static void end_finish(struct job *job)
 struct job *run_finish(struct client *client, const struct message *message)
 {
     struct queue *queue = object_find(client->executor, message->finish.queue, KIND_QUEUE);
-    if (!queue || client != client->executor->owner)
+    if (!queue || !client->owns)
         return reply(client, message, CL_INVALID_COMMAND_QUEUE);
     struct finish_job *job = job_new(client, message, sizeof(*job), queue, wait_finish, end_finish);
     if (job)
@@ -246,7 +246,7 @@ static void end_wait(struct job *base)
 struct job *run_wait(struct client *client, const struct message *message)
 {
     size_t count = word_count(message->wait.events);
-    if (client != client->executor->owner)
+    if (!client->owns)
         return reply(client, message, CL_INVALID_OPERATION);
     struct wait_job *job = job_new(client, message, sizeof(*job) + count * sizeof(struct awaited),
                                    NULL, wait_events, end_wait);
@@ -277,7 +277,7 @@ static void CL_CALLBACK watched_event_ended(cl_event event, cl_int status, void 
 struct job *run_watch(struct client *client, const struct message *message)
 {
     struct executor *executor = client->executor;
-    if (client != executor->owner)
+    if (!client->owns)
         return reply(client, message, CL_INVALID_OPERATION);
     if (message->tag)
         sweep(client, SEND_HELD);

@@ -103,7 +103,7 @@ static void poll_client(struct client *client)
     if (!executor->sweep_wanted && !executor->ping_wanted)
         return;
     pthread_mutex_lock(&executor->lock);
-    if (client == executor->owner) {
+    if (client->owns) {
         if (atomic_exchange(&executor->sweep_wanted, false))
             sweep(client, SEND_NOW);
         if (atomic_exchange(&executor->ping_wanted, false))
@@ -132,7 +132,7 @@ void client_leave(struct client *client)
     struct executor *executor = client->executor;
     pthread_mutex_lock(&executor->lock);
     abandon_incoming(client);
-    if (client == executor->owner)
+    if (client->owns)
         set_owner(executor, NULL);
     pthread_mutex_unlock(&executor->lock);
 }

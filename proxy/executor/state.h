@@ -124,7 +124,10 @@ struct executor {
     struct buffer waits;
     _Atomic bool sweep_wanted, ping_wanted, spill_wanted;
 
-    /* Changing `owner` takes both locks, this one last, so that a callback needs only this one. */
+    /*
+     * `owner` is for reaching the app. Whether a client is the app, its own `owns` says.
+     * Changing it takes both locks, this one last, so that a callback needs only this one.
+     */
     pthread_mutex_t owner_lock;
     struct client *owner;
     struct buffer notice; /* for the next ping to carry; under owner_lock alone */

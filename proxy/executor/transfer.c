@@ -176,7 +176,7 @@ static void open_target(struct client *client, struct incoming *in)
     const struct read_fields *box = &in->message.read;
     in->command = (struct command){.client = client, .message = &in->message};
     in->mapped = can_map(in->memory, box, in->size) && in->size > PIECE_SIZE &&
-                 !in->message.waits.size && client == client->executor->owner;
+                 !in->message.waits.size && client->owns;
     if (!in->mapped) {
         in->target = malloc(in->size + 1);
         in->status = in->target ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
