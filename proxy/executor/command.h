@@ -47,11 +47,14 @@ struct pending {
     void *staging;
     size_t staged;
     bool delivers, watched;
+    bool over; /* a wait or a callback has shown that it has ended, whatever its status says */
     cl_int status;
 };
 
 bool add_pending(struct command *command);
 void report_failure(struct client *client, uint64_t event, cl_int status);
+/* Notes the ends that callbacks have told of, for the next sweep. */
+void take_callbacks(struct executor *executor);
 void sweep(struct client *client, enum urgency urgency);
 void forget_pending(struct executor *executor, struct queue *queue);
 void send_read_data(struct client *client, uint64_t event, struct bytes data);

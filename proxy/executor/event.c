@@ -118,6 +118,33 @@ static void refresh(struct pending *pending)
         pending->status = CL_OUT_OF_RESOURCES;
 }
 
+static void note_end(struct executor *executor, uint64_t event)
+{
+    struct pending *pending = map_get(&executor->events, event);
+    if (!pending)
+        return;
+    pending->over = true;
+    if (in_order(pending->queue))
+        pending->queue->finished = MAX(pending->queue->finished, pending->version);
+}
+
+struct watch {
+    struct node node;
+    struct executor *executor;
+    uint64_t event;
+};
+
+void take_callbacks(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->owner_lock);
+    list_for_each_safe (struct watch, watch, &executor->called_back) {
+        note_end(executor, watch->event);
+        list_remove(&executor->called_back, &watch->node);
+        free(watch);
+    }
+    pthread_mutex_unlock(&executor->owner_lock);
+}
+
 /* Looks at the commands that have not been seen to finish, and returns whether any now has. */
 static bool look(struct client *client)
 {
@@ -127,8 +154,9 @@ static bool look(struct client *client)
             if (pending->status <= CL_COMPLETE)
                 continue;
             refresh(pending);
-            /* A driver may bring an event's status up to date later than that of the next. */
-            if (pending->status > CL_COMPLETE && pending->version <= queue->finished) {
+            /* A driver may bring a status up to date after other signs of the end. */
+            if (pending->status > CL_COMPLETE &&
+                (pending->over || pending->version <= queue->finished)) {
                 await_event(pending->event);
                 refresh(pending);
             }
@@ -235,11 +263,8 @@ static void wait_events(struct job *base)
 static void end_wait(struct job *base)
 {
     struct wait_job *job = (struct wait_job *)base;
-    for (size_t i = 0; i < job->count; i++) {
-        struct pending *pending = map_get(&base->client->executor->events, job->events[i].id);
-        if (pending && in_order(pending->queue))
-            pending->queue->finished = MAX(pending->queue->finished, pending->version);
-    }
+    for (size_t i = 0; i < job->count; i++)
+        note_end(base->client->executor, job->events[i].id);
     report_and_reply(base);
 }
 
@@ -266,11 +291,37 @@ struct job *run_wait(struct client *client, const struct message *message)
 /* On a thread of the driver's, perhaps under its locks. */
 static void CL_CALLBACK watched_event_ended(cl_event event, cl_int status, void *argument)
 {
-    (void)event, (void)status;
-    struct executor *executor = argument;
+    (void)event;
+    struct watch *watch = argument;
+    struct executor *executor = watch->executor;
+    /* A command may fail while those before it still run, so a failure says nothing of them. */
+    if (status == CL_COMPLETE) {
+        pthread_mutex_lock(&executor->owner_lock);
+        list_append(&executor->called_back, &watch->node);
+        pthread_mutex_unlock(&executor->owner_lock);
+    } else {
+        free(watch);
+    }
     if (!atomic_exchange(&executor->sweep_wanted, true))
         executor_nudge_owner(executor);
     executor_unref(executor);
+}
+
+static cl_int start_watch(struct executor *executor, struct pending *pending)
+{
+    struct watch *watch = malloc(sizeof(*watch));
+    if (!watch)
+        return CL_OUT_OF_HOST_MEMORY;
+    *watch = (struct watch){.executor = executor, .event = pending->id};
+    pending->watched = true;
+    executor->references++;
+    cl_int status = CL(clSetEventCallback, pending->event, CL_COMPLETE, watched_event_ended, watch);
+    if (status) {
+        executor->references--;
+        free(watch);
+    }
+    CL(clFlush, pending->queue->handle);
+    return status;
 }
 
 /* Has an event reported as soon as it ends. If asked, replies with its status for now. */
@@ -282,15 +333,7 @@ struct job *run_watch(struct client *client, const struct message *message)
     if (message->tag)
         sweep(client, SEND_HELD);
     struct pending *pending = map_get(&executor->events, message->watch.event);
-    cl_int status = CL_SUCCESS;
-    if (pending && !pending->watched) {
-        pending->watched = true;
-        executor->references++;
-        status = CL(clSetEventCallback, pending->event, CL_COMPLETE, watched_event_ended, executor);
-        if (status)
-            executor->references--;
-        CL(clFlush, pending->queue->handle);
-    }
+    cl_int status = pending && !pending->watched ? start_watch(executor, pending) : CL_SUCCESS;
     send_reply(client, message->tag,
                (struct reply_fields){status, .value = pending ? (uint64_t)pending->status : 0});
     return NULL;

@@ -104,8 +104,10 @@ static void poll_client(struct client *client)
         return;
     pthread_mutex_lock(&executor->lock);
     if (client->owns) {
-        if (atomic_exchange(&executor->sweep_wanted, false))
+        if (atomic_exchange(&executor->sweep_wanted, false)) {
+            take_callbacks(executor);
             sweep(client, SEND_NOW);
+        }
         if (atomic_exchange(&executor->ping_wanted, false))
             ping(client);
     }
@@ -194,6 +196,7 @@ void executor_unref(struct executor *executor)
 {
     if (atomic_fetch_sub(&executor->references, 1) > 1)
         return;
+    take_callbacks(executor);
     free_devices(executor);
     map_free(&executor->objects);
     map_free(&executor->events);

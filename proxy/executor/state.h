@@ -130,7 +130,8 @@ struct executor {
      */
     pthread_mutex_t owner_lock;
     struct client *owner;
-    struct buffer notice; /* for the next ping to carry; under owner_lock alone */
+    struct buffer notice;    /* for the next ping to carry; under owner_lock alone */
+    struct list called_back; /* watches whose events have ended; likewise */
     _Atomic bool adopted, leaving, abandoned;
     _Atomic unsigned connections, jobs;
     _Atomic uint64_t heard; /* counts messages: the owner's, once there is one */
