@@ -6,6 +6,7 @@
 
 /* An image is scanned as packed pixels, this many chunks at a time. */
 #define STAGED_CHUNKS 128
+#define GPU_LANES 32
 
 struct scanner {
     cl_program program;
@@ -135,7 +136,9 @@ static cl_int build_scanner(struct scanner *scanner, const struct context *conte
     char options[64];
     cl_int status;
     /* A GPU needs neighbouring work-items to read neighbouring blocks. A CPU needs the opposite. */
-    scanner->lanes = context->device->type & CL_DEVICE_TYPE_CPU ? 1 : 32;
+    size_t largest = 1;
+    CL_GET(clGetDeviceInfo, context->device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, largest);
+    scanner->lanes = context->device->type & CL_DEVICE_TYPE_CPU ? 1 : MIN(largest, GPU_LANES);
     snprintf(options, sizeof(options), "-w -DLANES=%zu -DCHUNK_SIZE=%zu", scanner->lanes,
              CHUNK_SIZE);
     scanner->program = CL(clCreateProgramWithSource, context->handle, 1, &source, NULL, &status);
