@@ -4,6 +4,9 @@
  * - by pointer, on the direct route;
  * - eagerly, through a mapping, when the shim knows that the queue has nothing to wait for;
  * - otherwise through staging memory, at the cost of one more copy.
+ *
+ * A discrete device maps through pinned host memory, and may have none left where a plain transfer
+ * would work. So one whose mapping fails is staged.
  */
 #include "proxy/executor/command.h"
 
@@ -97,10 +100,10 @@ static cl_int read_memory(struct command *command, const struct read_fields *box
         return enqueue_transfer(command, memory, box, box->host, false);
     if (can_map(memory, box, size) && size > PIECE_SIZE) {
         void *mapping = map(command, memory, box->origin[0], size, CL_MAP_READ, &status);
-        if (status)
-            return status;
-        send_read_data(command->client, command->message->event, (struct bytes){mapping, size});
-        return unmap(command, memory, mapping);
+        if (!status) {
+            send_read_data(command->client, command->message->event, (struct bytes){mapping, size});
+            return unmap(command, memory, mapping);
+        }
     }
     command->delivers = true;
     status = stage(command, size);
@@ -177,16 +180,20 @@ static void open_target(struct client *client, struct incoming *in)
     in->command = (struct command){.client = client, .message = &in->message};
     in->mapped = can_map(in->memory, box, in->size) && in->size > PIECE_SIZE &&
                  !in->message.waits.size && client->owns;
-    if (!in->mapped) {
-        in->target = malloc(in->size + 1);
-        in->status = in->target ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
-    } else if (begin_write(&in->command, client, &in->message, in->memory)) {
-        in->target = map(&in->command, in->memory, box->origin[0], in->size,
-                         CL_MAP_WRITE_INVALIDATE_REGION, &in->status);
-    } else {
+    if (in->mapped && !begin_write(&in->command, client, &in->message, in->memory)) {
         /* That failure has been reported. */
         in->message = (struct message){.op = OP_WRITE};
         in->status = CL_INVALID_COMMAND_QUEUE;
+        return;
+    }
+    if (in->mapped) {
+        in->target = map(&in->command, in->memory, box->origin[0], in->size,
+                         CL_MAP_WRITE_INVALIDATE_REGION, &in->status);
+        in->mapped = !in->status;
+    }
+    if (!in->mapped) {
+        in->target = malloc(in->size + 1);
+        in->status = in->target ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
     }
 }
 
