@@ -12,6 +12,16 @@ static void destroy_context(struct executor *executor, struct object *object)
         CL(clReleaseContext, context->handle);
 }
 
+static bool share_host_memory(const cl_device_id *ids, cl_uint count)
+{
+    cl_bool unified = CL_TRUE;
+    for (cl_uint i = 0; i < count && unified; i++) {
+        if (CL_GET(clGetDeviceInfo, ids[i], CL_DEVICE_HOST_UNIFIED_MEMORY, unified))
+            return false;
+    }
+    return unified;
+}
+
 struct job *run_create_context(struct client *client, const struct message *message)
 {
     struct executor *executor = client->executor;
@@ -36,6 +46,7 @@ struct job *run_create_context(struct client *client, const struct message *mess
         return reply(client, message, CL_OUT_OF_HOST_MEMORY);
     context->device = device_for(executor, word_at(indices, 0));
     context->orders_on_host = count > 1 && is_pocl(context->device->platform_name);
+    context->shares_host_memory = share_host_memory(ids, count);
     cl_platform_id platform = context->device->platform;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int status;

@@ -96,6 +96,17 @@ static struct job *reply_made(struct client *client, const struct message *messa
     return reply(client, message, status);
 }
 
+/*
+ * A driver may cache CL_MEM_USE_HOST_PTR memory, and write it back whenever it is not mapped. It
+ * never sees the app's mappings, so a device with memory of its own gets a copy instead.
+ */
+static cl_mem_flags host_pointer_flags(const struct context *context, cl_mem_flags flags)
+{
+    if (flags & CL_MEM_USE_HOST_PTR && !context->shares_host_memory)
+        return CL_MEM_COPY_HOST_PTR;
+    return flags & HOST_POINTER_FLAGS;
+}
+
 struct job *run_create_buffer(struct client *client, const struct message *message)
 {
     struct executor *executor = client->executor;
@@ -113,7 +124,8 @@ struct job *run_create_buffer(struct client *client, const struct message *messa
     cl_int status =
         fields->initial.size
             ? memory_create_handle(memory, CL_MEM_COPY_HOST_PTR, (void *)fields->initial.data)
-            : memory_create_handle(memory, fields->host ? fields->flags & HOST_POINTER_FLAGS : 0,
+            : memory_create_handle(memory,
+                                   fields->host ? host_pointer_flags(context, fields->flags) : 0,
                                    fields->host);
     return reply_made(client, message, fields->id,
                       object_add(executor, memory, fields->id, status));

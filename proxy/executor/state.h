@@ -49,6 +49,7 @@ struct context {
     struct scanner *scanner;
     /* PoCL's basic device deadlocks, or does not wait, for another device's unfinished event. */
     bool orders_on_host;
+    bool shares_host_memory; /* all of its devices do */
 };
 
 struct queue {
