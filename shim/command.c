@@ -1,6 +1,7 @@
 #include "shim/command.h"
 
 #include "shim/link.h"
+#include "shim/memory.h"
 #include "shim/trace.h"
 
 /* From here on a transfer gains more from saving a copy than it loses by a round trip. */
@@ -29,6 +30,44 @@ cl_int command_begin(struct command *command, cl_command_queue queue, cl_command
             return CL_INVALID_CONTEXT;
     }
     return CL_SUCCESS;
+}
+
+void visit_operands(const struct message *message, void (*visit)(void *context, void *object),
+                    void *context)
+{
+    switch (message->op) {
+    case OP_LAUNCH:
+        for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
+            struct argument_words argument = argument_at(message->launch.arguments, i);
+            if (argument.kind != ARGUMENT_VALUE && argument.kind != ARGUMENT_LOCAL)
+                visit(context, map_get(&app.by_id, argument.value));
+        }
+        break;
+    case OP_READ:
+    case OP_WRITE:
+        visit(context, map_get(&app.by_id, message->read.memory));
+        break;
+    case OP_COPY:
+        visit(context, map_get(&app.by_id, message->copy.source));
+        visit(context, map_get(&app.by_id, message->copy.target));
+        break;
+    case OP_FILL:
+        visit(context, map_get(&app.by_id, message->fill.memory));
+        break;
+    case OP_PLACE_MEMORY:
+        for (size_t i = 0; i < word_count(message->place_memory.memories); i++)
+            visit(context, map_get(&app.by_id, word_at(message->place_memory.memories, i)));
+        break;
+    default:
+        break;
+    }
+}
+
+static void mark_tried(void *unused, void *object)
+{
+    (void)unused;
+    if (object && ((struct object *)object)->kind == KIND_MEMORY)
+        ((cl_mem)object)->root->untried = false;
 }
 
 static bool is_transfer(const struct command *command)
@@ -159,10 +198,13 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
     command->queue->sent++;
     app.pace.commands++;
 
-    bool asks = may_ask && (command->suspect || !verdict_known(command->shape));
+    bool asks =
+        may_ask && (command->suspect || command->tries_memory || !verdict_known(command->shape));
     cl_int status = transmit(command, asks);
     if (asks && !status && !command->suspect)
         verdict_remember(command->shape);
+    if (command->tries_memory && !status)
+        visit_operands(message, mark_tried, NULL);
     if (status && event && !event_has_ended(event))
         event_end(event, status);
     return status;

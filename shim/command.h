@@ -18,6 +18,7 @@ struct command {
      * driver has the last word, unless the command is held or the app is in a pool.
      */
     cl_int suspect;
+    bool tries_memory; /* an operand may be untried */
     const char *label; /* for a trace */
 
     struct host_box host; /* of a read or a write */
@@ -33,6 +34,10 @@ cl_int command_submit_empty(struct command *command);
 
 /* For hold.c. `event` may be NULL. */
 cl_int command_send(struct command *command, cl_event event, bool may_ask);
+
+/* Visits each memory object and sampler that a command names, or NULL for one that is gone. */
+void visit_operands(const struct message *message, void (*visit)(void *context, void *object),
+                    void *context);
 
 static inline bool command_is_barrier(const struct command *command)
 {

@@ -30,45 +30,11 @@ bool command_must_be_held(const struct command *command)
            waits_for_the_app(command);
 }
 
-static void keep(struct held *held, void *object)
+static void keep(void *holder, void *object)
 {
+    struct held *held = holder;
     if (object && buffer_reserve(&held->objects, sizeof(uint64_t)))
         buffer_add_word(&held->objects, (uintptr_t)object_ref(object));
-}
-
-static void keep_id(struct held *held, uint64_t id)
-{
-    keep(held, map_get(&app.by_id, id));
-}
-
-static void keep_operands(struct held *held, const struct message *message)
-{
-    switch (message->op) {
-    case OP_LAUNCH:
-        for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
-            struct argument_words argument = argument_at(message->launch.arguments, i);
-            if (argument.kind != ARGUMENT_VALUE && argument.kind != ARGUMENT_LOCAL)
-                keep_id(held, argument.value);
-        }
-        break;
-    case OP_READ:
-    case OP_WRITE:
-        keep_id(held, message->read.memory);
-        break;
-    case OP_COPY:
-        keep_id(held, message->copy.source);
-        keep_id(held, message->copy.target);
-        break;
-    case OP_FILL:
-        keep_id(held, message->fill.memory);
-        break;
-    case OP_PLACE_MEMORY:
-        for (size_t i = 0; i < word_count(message->place_memory.memories); i++)
-            keep_id(held, word_at(message->place_memory.memories, i));
-        break;
-    default:
-        break;
-    }
 }
 
 static void free_held(struct held *held)
@@ -90,7 +56,7 @@ cl_int hold_command(const struct command *command, cl_event event)
         keep(held, command->waits[i]);
     keep(held, event);
     keep(held, command->keeps);
-    keep_operands(held, &command->message);
+    visit_operands(&command->message, keep, held);
     if (held->objects.failed || !packet_encode(&held->packet, &command->message, NULL) ||
         !packet_take(&(struct bytes){held->packet.data, held->packet.size},
                      &held->command.message)) {

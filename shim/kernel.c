@@ -97,6 +97,7 @@ cl_kernel clCloneKernel(cl_kernel original, cl_int *errcode)
     memcpy(clone->arguments, original->arguments, count * sizeof(*clone->arguments));
     memcpy(clone->shapes, original->shapes, count * sizeof(*clone->shapes));
     clone->unset = original->unset;
+    clone->tries_memory = original->tries_memory;
     clone->shape = original->shape;
     buffer_add(&clone->values, buffer_bytes(&original->values));
     return object_hand_over(clone, clone->values.failed ? CL_OUT_OF_HOST_MEMORY : 0, errcode);

@@ -29,6 +29,7 @@ struct _cl_kernel {
     struct function *functions[MAX_DEVICES]; /* by device index */
     struct function *signature;              /* any of those */
     cl_uint unset;
+    bool tries_memory; /* an argument was untried when it was set */
     uint64_t shape;
     struct argument_words *arguments;
     uint64_t *shapes; /* each argument's part in `shape` */

@@ -10,6 +10,7 @@ struct setting {
     struct argument_words words;
     uint64_t traits; /* whatever else about it a driver's verdict may turn on */
     bool certain;    /* no driver would refuse it */
+    bool untried;
 };
 
 static cl_int read_memory(enum argument parameter, size_t size, void *handle,
@@ -25,6 +26,7 @@ static cl_int read_memory(enum argument parameter, size_t size, void *handle,
     *setting = (struct setting){
         {read_only ? ARGUMENT_READ_ONLY : ARGUMENT_MEMORY, size, memory ? memory->object.id : 0},
         .certain = !image && parameter != ARGUMENT_IMAGE,
+        .untried = memory && memory->root->untried,
     };
     if (image) {
         memcpy(&setting->traits, &memory->format, sizeof(memory->format));
@@ -131,6 +133,7 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *
         memcpy(kernel->values.data + setting.words.value, value, size);
     }
     kernel->unset -= argument->kind == ARGUMENT_UNSET;
+    kernel->tries_memory |= setting.untried;
     *argument = setting.words;
     kernel->shape ^= kernel->shapes[index] ^ shape;
     kernel->shapes[index] = shape;
@@ -226,11 +229,14 @@ static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensio
         fields->local[i] = local ? local[i] : 1;
     }
     judge_range(command, function, kernel->shape);
+    command->tries_memory = kernel->tries_memory;
     command->label = function->name;
     command->keeps = &function->build->object;
 
     object_ref(kernel);
     cl_int status = command_submit(command);
+    if (!status)
+        kernel->tries_memory = false;
     if (!status && function->last_shape != command->shape) {
         struct usage_fields usage = {.dimensions = dimensions,
                                      .has_local = fields->has_local,

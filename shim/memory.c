@@ -3,7 +3,10 @@
 #include "shim/callback.h"
 #include "shim/link.h"
 
-/* An allocation of this size may well fail, so it always waits for the driver's verdict. */
+/*
+ * An allocation of this size may well fail, so it always waits for the driver's verdict. So does
+ * its first use, since a driver may put off allocating until then.
+ */
 #define LARGE_ALLOCATION ((size_t)16 << 20)
 
 static bool several(cl_mem_flags flags)
@@ -72,6 +75,8 @@ cl_mem memory_new(cl_context context, cl_mem parent, cl_mem_flags flags, size_t 
     memory->size = memory->extent[0] = memory->pitch[0] = memory->pitch[1] = size;
     memory->pixel_size = memory->extent[1] = memory->extent[2] = 1;
     memory->host = flags & CL_MEM_USE_HOST_PTR ? host : NULL;
+    memory->root = parent ? parent->root : memory;
+    memory->untried = !parent && size >= LARGE_ALLOCATION;
     if (!parent)
         app.device_bytes += size;
     return memory;
@@ -269,10 +274,11 @@ cl_int clGetMemObjectInfo(cl_mem memory, cl_mem_info param, size_t capacity, voi
     }
 }
 
-cl_int check_operand(const struct command *command, cl_mem memory, bool image)
+cl_int check_operand(struct command *command, cl_mem memory, bool image)
 {
     if (!object_is(memory, KIND_MEMORY) || is_image(memory) != image)
         return CL_INVALID_MEM_OBJECT;
+    command->tries_memory |= memory->root->untried;
     return memory->context == command->queue->context ? CL_SUCCESS : CL_INVALID_CONTEXT;
 }
 

@@ -8,10 +8,12 @@ struct _cl_mem {
     struct object object;
     cl_context context;
     cl_mem parent; /* whose storage this one is a view of */
+    cl_mem root;   /* owns the storage; may be this one */
     cl_mem_object_type type;
     cl_mem_flags flags;
     size_t size, offset;
     bool has_properties, outlasted;
+    bool untried; /* a large root that the driver has yet to accept a command on */
     struct list destructors;
 
     /* A buffer has pixels of one byte, and the extent {size, 1, 1}. */
@@ -37,7 +39,7 @@ cl_mem memory_new(cl_context context, cl_mem parent, cl_mem_flags flags, size_t 
 cl_int memory_initialise(cl_mem memory, const struct host_box *contents);
 
 /* Checks that a command's operand is a buffer, or an image, of its context. */
-cl_int check_operand(const struct command *command, cl_mem memory, bool image);
+cl_int check_operand(struct command *command, cl_mem memory, bool image);
 /* Whether a box of pixels lies within the extent. */
 bool box_fits(cl_mem memory, const size_t *origin, const size_t *region);
 

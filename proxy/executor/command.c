@@ -149,10 +149,15 @@ static cl_int place_memory(struct command *command, const struct place_memory_fi
         command_writes(command, memory);
         handles[i] = memory->handle;
     }
-    /* It is only a hint, so a driver that lacks the call gets a marker. */
+    /*
+     * It is only a hint, so a driver that lacks the call gets a marker. But it is also how apps
+     * make a lazy driver allocate, and find out whether it can.
+     */
     cl_int status =
         ENQUEUE(command, clEnqueueMigrateMemObjects, (cl_uint)count, handles, fields->flags);
-    return status ? ENQUEUE(command, clEnqueueMarkerWithWaitList) : status;
+    bool answered = !status || status == CL_MEM_OBJECT_ALLOCATION_FAILURE ||
+                    status == CL_OUT_OF_RESOURCES || status == CL_OUT_OF_HOST_MEMORY;
+    return answered ? status : ENQUEUE(command, clEnqueueMarkerWithWaitList);
 }
 
 struct job *run_place_memory(struct client *client, const struct message *message)
