@@ -174,20 +174,23 @@ static cl_int check_work_group(const struct function *function, const struct lau
 static void judge_range(struct command *command, const struct function *function, uint64_t shape)
 {
     const struct launch_fields *launch = &command->message.launch;
-    bool uneven = false, empty = false, wide = false, shifted = false;
+    bool uneven = false, empty = false, shifted = false;
+    size_t reach = 0;
     for (size_t i = 0; i < launch->dimensions; i++) {
         size_t size = launch->size[i], local = launch->local[i], end;
         if (__builtin_add_overflow(launch->offset[i], size, &end))
             command->suspect = CL_INVALID_GLOBAL_OFFSET;
         uneven |= local > 1 && (local & (local - 1) ? size % local : size & (local - 1));
         empty |= !size;
-        wide |= end > INT32_MAX;
+        reach |= end;
         shifted |= launch->offset[i];
         shape = hash_mix(shape, local);
     }
     if (launch->has_local && !command->suspect)
         command->suspect = check_work_group(function, launch, uneven);
-    unsigned unusual = uneven << 1 | empty << 2 | wide << 3 | shifted << 4;
+    /* A 32-bit device refuses what its size_t cannot hold, and some drivers count in an int. */
+    bool wide = reach > INT32_MAX, wider = reach > UINT32_MAX;
+    unsigned unusual = uneven << 1 | empty << 2 | wide << 3 | shifted << 4 | wider << 5;
     shape = hash_mix(hash_mix(shape, function->record->id), unusual | launch->has_local);
     /* A required size must divide the range even where the app gives none. */
     for (size_t i = 0; function->required_local[0] && i < launch->dimensions; i++)
