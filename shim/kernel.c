@@ -213,6 +213,13 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
     }
 }
 
+/* Before OpenCL 2.1 they are an extension, and the device has no answer to this query. */
+static bool lacks_sub_groups(cl_device_id device)
+{
+    uint64_t key = answer_key(CL_DEVICE_MAX_NUM_SUB_GROUPS, device->index);
+    return answers_get(&app.profile, key).size && !answers_number(&app.profile, key);
+}
+
 cl_int clGetKernelSubGroupInfo(cl_kernel kernel, cl_device_id device,
                                cl_kernel_sub_group_info param, size_t input_size, const void *input,
                                size_t capacity, void *value, size_t *size)
@@ -220,7 +227,7 @@ cl_int clGetKernelSubGroupInfo(cl_kernel kernel, cl_device_id device,
     API_CALL();
     struct function *function;
     cl_int status = function_on(kernel, device, &function);
-    if (status || !device_number(function->build->device, CL_DEVICE_MAX_NUM_SUB_GROUPS))
+    if (status || lacks_sub_groups(function->build->device))
         return status ? status : CL_INVALID_OPERATION;
     AUTO_BUFFER(answer);
     struct message message = {

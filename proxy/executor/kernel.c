@@ -172,6 +172,15 @@ struct job *run_launch(struct client *client, const struct message *message)
     return NULL;
 }
 
+static clGetKernelSubGroupInfoKHR_fn sub_group_query(const struct device *device)
+{
+    if (device->version < 210)
+        return EXTENSION(device, clGetKernelSubGroupInfoKHR);
+    cl_uint sub_groups = 0;
+    CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_MAX_NUM_SUB_GROUPS, sub_groups);
+    return sub_groups ? DRIVER(device->id)->clGetKernelSubGroupInfo : NULL;
+}
+
 struct job *run_sub_group_info(struct client *client, const struct message *message)
 {
     const struct sub_group_info_fields *fields = &message->sub_group_info;
@@ -180,18 +189,16 @@ struct job *run_sub_group_info(struct client *client, const struct message *mess
         return reply(client, message, CL_INVALID_KERNEL);
     const struct device *device = function->build->device;
     size_t input[3] = {0}, result[3] = {0}, size = 0;
-    cl_uint sub_groups = 0;
     if (fields->input.size > sizeof(input))
         return reply(client, message, CL_INVALID_VALUE);
     if (fields->input.size)
         memcpy(input, fields->input.data, fields->input.size);
-    if (device->version >= 210)
-        CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_MAX_NUM_SUB_GROUPS, sub_groups);
+    clGetKernelSubGroupInfoKHR_fn query = sub_group_query(device);
     cl_int status = CL_INVALID_OPERATION;
-    if (sub_groups)
-        status = CL(clGetKernelSubGroupInfo, function->handle, device->id, (cl_uint)fields->param,
-                    fields->input.size, fields->input.size ? input : NULL,
-                    MIN(fields->size, sizeof(result)), result, &size);
+    if (query)
+        status = query(function->handle, device->id, (cl_uint)fields->param, fields->input.size,
+                       fields->input.size ? input : NULL, MIN(fields->size, sizeof(result)), result,
+                       &size);
     send_reply(client, message->tag,
                (struct reply_fields){status, .text = {result, MIN(size, sizeof(result))}});
     return NULL;

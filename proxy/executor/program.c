@@ -18,12 +18,14 @@ static cl_program from_binary(struct target target, struct bytes binary, cl_int 
 
 static cl_program from_il(struct target target, const struct recipe_fields *recipe, cl_int *status)
 {
-    if (target.device->version < 210) {
+    clCreateProgramWithILKHR_fn create = target.device->version >= 210
+                                             ? DRIVER(target.context)->clCreateProgramWithIL
+                                             : EXTENSION(target.device, clCreateProgramWithILKHR);
+    if (!create) {
         *status = CL_INVALID_OPERATION;
         return NULL;
     }
-    cl_program program =
-        CL(clCreateProgramWithIL, target.context, recipe->text.data, recipe->text.size, status);
+    cl_program program = create(target.context, recipe->text.data, recipe->text.size, status);
     /* Each constant is three words: its id, its size and its value. */
     for (size_t i = 0; !*status && i + 2 < word_count(recipe->constants); i += 3) {
         uint64_t size = word_at(recipe->constants, i + 1),

@@ -13,6 +13,10 @@
 #define CL_GET(function, object, param, result)                                                    \
     CL(function, object, param, sizeof(result), &(result), NULL)
 
+/* A function of an extension, or NULL. A driver may return one that its device does not support. */
+#define EXTENSION(device, function)                                                                \
+    ((function##_fn)CL(clGetExtensionFunctionAddressForPlatform, (device)->platform, #function))
+
 struct device {
     cl_platform_id platform;
     cl_device_id id;
