@@ -1,6 +1,7 @@
 """The OpenCL drivers that stand in for GPUs of different vendors and models."""
 
 import platform
+import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,10 +41,30 @@ class Driver:
         vendors.mkdir(parents=True, exist_ok=True)
         icd = vendors / "driver.icd"
         if not icd.exists():  # A process that is already running may be reading it.
-            icd.write_text(f"{self.library}\n")
+            icd.write_text(f"{self._entry(vendors)}\n")
         cache = cache or folder / "cache"
         cache.mkdir(parents=True, exist_ok=True)
         return {"OCL_ICD_VENDORS": str(vendors), "XDG_CACHE_HOME": str(cache), **self.settings}
+
+    def _entry(self, vendors: Path) -> str:
+        return str(self.library)
+
+
+class Discrete(Driver):
+    """Another driver behind discrete.c, which makes it as strict as a discrete GPU's."""
+
+    @classmethod
+    def around(cls, driver: Driver, name: str, old: bool = False) -> "Discrete":
+        settings = {"DISCRETE_WRAPS": str(driver.library)} | ({"DISCRETE_OLD": "1"} if old else {})
+        return cls(name, driver.library, settings, driver.exists_for_this_cpu)
+
+    def _entry(self, vendors: Path) -> str:
+        source, library = Path(__file__).with_name("discrete.c"), vendors / "libdiscrete.so"
+        flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-I{source.parents[1]}"]
+        subprocess.run(
+            ["cc", *flags, "-DCL_TARGET_OPENCL_VERSION=300", source, "-o", library], check=True
+        )
+        return str(library)
 
 
 def _system_library(name: str) -> str | None:
@@ -70,5 +91,10 @@ POCL_SMALL = Driver(
 
 POCL_TWO = Driver("pocl-two", POCL.library, {"POCL_DEVICES": "pthread basic"})
 """One platform with two devices."""
+
+DISCRETE = Discrete.around(POCL, "discrete")
+DISCRETE_OLD = Discrete.around(POCL, "discrete-old", old=True)
+INTEL_OLD = Discrete.around(INTEL, "intel-old", old=True)
+"""OpenCL 1.2 with SPIR-V and sub-groups as extensions, which PoCL has neither of."""
 
 DRIVERS = {driver.name: driver for driver in (POCL, INTEL, RUSTICL, POCL_SMALL, POCL_TWO)}
