@@ -15,7 +15,7 @@ from crane.migrator.watchdog import Watchdog
 from crane.wire.address import Target
 from crane.wire.place import Claim, Place
 from crane.wire.profile import select_devices, split_devices
-from crane.wire.session import Session
+from crane.wire.session import START_SECONDS, Session
 
 DRAIN_SECONDS = 2.0
 """How long the gate stays shut for running kernels at first. Each further try waits twice that."""
@@ -39,8 +39,13 @@ class Stage:
         self.destination_name = ""
         self._drain_seconds = DRAIN_SECONDS
 
+    def _patience(self) -> float | None:
+        """For the waits that come before there is a session for the watchdog to cut short."""
+        ready_by = self.watchdog.ready_by
+        return max(1, ready_by - time.monotonic()) if ready_by else None
+
     def open(self, place: Place) -> Session:
-        session = self.cleanup.enter_context(Session(place))
+        session = self.cleanup.enter_context(Session(place, self._patience() or START_SECONDS))
         self.watchdog.watch(session)
         return session
 
@@ -53,17 +58,17 @@ class Stage:
         self, target: Target, claim: Claim | None = None
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
-        origin, ready_by = self.status.origin, self.watchdog.ready_by
+        origin = self.status.origin
         if not target.selector:
             known = map(Target.parse, origin.targets)
             target = next((each for each in known if each.host == target.host), target)
-        patience = max(1, ready_by - time.monotonic()) if ready_by else None
         claim = claim or Claim(self.status.device_bytes)
-        place = workers.acquire(target, origin, self.status.pid, claim, patience)
-        self.meter.update(destination=place.host)
+        place = workers.acquire(target, origin, self.status.pid, claim, self._patience())
         if place.route == "direct":
             self.control.call(place.directions(origin.libraries))
         session = self.open(place)
+        # A listener may cancel here. A worker that has had no visit would hold its claim for long.
+        self.meter.update(destination=place.host)
         devices = select_devices(session, target.selector, place.host)
         self.destination_name = devices[0].name
         if place.route != "direct":

@@ -47,10 +47,12 @@ class Worker:
         if not grant:
             return
         self._terms = unpack(grant)
+        # Before it listens: a visitor that is waiting already may come and go at once.
+        heard = self._executor.state().heard
         try:
             self._listen(*listeners)
             threading.Thread(target=self._report, args=[line], daemon=True).start()
-            self._watch()
+            self._watch(heard)
         finally:
             paths.remove(self._terms["path"])
             if self._bulk:
@@ -84,10 +86,9 @@ class Worker:
         except ConnectionError:
             return
 
-    def _watch(self) -> None:
+    def _watch(self, heard: int) -> None:
         """Returns when the worker has no more reason to be."""
         orphan_seconds = self._terms["orphan_seconds"]
-        heard = self._executor.state().heard
         heard_at, visited = time.monotonic(), False
         while not self._dismissed and not (state := self._executor.state()).abandoned:
             if state.heard != heard:
