@@ -1,9 +1,10 @@
 """Choosing devices, and making a native run use the one that Crane uses."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from crane.errors import CraneError
+from crane.wire.profile import matching
 
 # Read by session.py and calls.c. Without them, those take the first device that they see.
 PLATFORM_VARIABLE = "CRANE_BENCH_PLATFORM"
@@ -42,19 +43,10 @@ def choose(devices: Sequence[Device], wanted: str | None = None) -> Device:
     """The best of the devices that `wanted`, a number or part of a name, stands for."""
     if not devices:
         raise CraneError("there is no OpenCL device here. `crane doctor` says what to install.")
-    if wanted is None:
-        matches = list(devices)
-    elif wanted.isdecimal():
-        matches = [device for device in devices if device.number == int(wanted)]
-    else:
-        matches = [
-            device
-            for device in devices
-            if any(
-                wanted.lower() in name.lower()
-                for name in (device.name, device.platform, device.driver)
-            )
-        ]
+    matches = list(devices)
+    if wanted is not None:
+        numbers = {each["number"] for each in matching(list(map(asdict, devices)), wanted)}
+        matches = [device for device in devices if device.number in numbers]
     if not matches:
         raise CraneError(f'no device matches "{wanted}". `crane devices` lists them.')
     return min(matches, key=_preference)
