@@ -39,6 +39,7 @@ def test_no_qemu(lab):
     lab.crane("vm-migrate", *QMP, *PROXY, *PLUG).failed(1, "cannot reach QEMU at a.qmp")
 
 
+@pytest.mark.long
 def test_the_destination_is_checked_before_the_guest(lab):
     def start(name, *options):
         command = [tool("qemu-system-x86_64", "qemu-system-x86"), "-machine", "none"]
