@@ -122,10 +122,16 @@ def test_an_app_whose_kernel_outlasts_the_deadline_is_reported_and_leaves_later(
     app = start_steady(lab, on=host, idle=True)
     app.write("~")
     app.expect_line("spinning")
-    result = lab.crane("drain", host, "--to", refuge, "--deadline", "4s", "--json")
-    result.failed(1, "not empty at the deadline", "app")
-    [fate] = json.loads(result.stdout)["apps"]
-    assert (fate["fate"], fate["detail"]) == ("running", "a kernel of its is still running")
+
+    def is_held_up_by_the_kernel():
+        """On a busy machine, the first deadline may pass before the move has come that far."""
+        result = lab.crane("drain", host, "--to", refuge, "--deadline", "2s", "--json")
+        result.failed(1, "not empty at the deadline", "app")
+        [fate] = json.loads(result.stdout)["apps"]
+        assert fate["fate"] == "running"
+        return fate["detail"] == "a kernel of its is still running"
+
+    wait_until(is_held_up_by_the_kernel, "the kernel to be named as the cause")
     assert status(app).place.host == host.address
 
     app.expect_line("sound")

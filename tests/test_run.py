@@ -103,11 +103,13 @@ def test_devices_lists_each_host(lab):
         assert device["platform"] and device["type"] and device["memory_bytes"] > 0
 
 
-@pytest.mark.parametrize("part", ["basic", "pthread"])
-def test_a_device_is_chosen_by_part_of_its_name(lab, part):
-    app = lab.start(lab.program("chain"), "--device", part.upper(), driver=POCL_TWO)
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_device_is_chosen_by_part_of_its_name(lab, number):
+    name = lab.crane("devices", "--json", driver=POCL_TWO).json[number]["name"]
+    # Each release of PoCL has its own names for the two, which differ within this part.
+    app = lab.start(lab.program("chain"), "--device", name[1:7].upper(), driver=POCL_TWO)
     app.next_stop()
-    assert part in app.listing()["device"]
+    assert app.listing()["device"] == name
     app.finish()
 
 

@@ -19,6 +19,7 @@ _REMEDIES = {
     "Can't open file": "Every file that the job has open or mapped must be at the same path here.",
     "inet|tcp": "The job may hold no network connection at a checkpoint.",
     "unix": "The job may hold no socket to a process outside it at a checkpoint.",
+    "FPU|CPU": "This machine's CPU must have the features of the one that the job was saved on.",
     "tty": "The job may hold no terminal open.",
     "": "Crane needs CRIU 4.1 or later, as root, on a kernel with CONFIG_CHECKPOINT_RESTORE. "
     "`crane doctor` tries it out.",

@@ -144,10 +144,10 @@ static void fp64(void)
 
 static void image_format(void)
 {
-    const cl_image_format rare = {CL_ARGB, CL_UNORM_INT8};
+    const cl_image_format rare = {CL_A, CL_FLOAT};
     require_images();
     if (!has_format(rare))
-        skip("the device has no ARGB images");
+        skip("the device has no images of alpha alone");
     setup("");
     cl_image_desc description = {CL_MEM_OBJECT_IMAGE2D, 32, .image_height = 32};
     struct image image = {NULL, noise(PAGE * WORD, 2), {32, 32, 1}, PAGE};
