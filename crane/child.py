@@ -35,10 +35,14 @@ class CannotStart(CraneError):
 
 
 def write_vendors(folder: str) -> str:
-    """Makes it a folder in which a loader finds the shim as its only driver."""
+    """Makes it a folder in which a loader finds the shim as its only driver.
+
+    Returns the value for OCL_ICD_VENDORS. Older Khronos loaders, such as the CUDA toolkit's, append
+    a file's name to that with no slash.
+    """
     if not os.path.exists(f"{folder}/crane.icd"):
         paths.write_file(f"{folder}/crane.icd", os.fsencode(f"{paths.library(SHIM)}\n"))
-    return folder
+    return f"{folder}/"
 
 
 def shim_variables(libraries: list[str]) -> dict[str, str]:

@@ -50,7 +50,7 @@ class Tree:
     def start(self, command: Sequence[str], variables: dict[str, str], mask: set[int]) -> int:
         variables |= {
             "CRANE_KEEPER": f"{self.mailbox}/keeper",
-            "OCL_ICD_VENDORS": str(self.mailbox),
+            "OCL_ICD_VENDORS": f"{self.mailbox}/",
         }
         self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
         self.streams.relay()
