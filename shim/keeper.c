@@ -9,6 +9,8 @@
 
 /* Long enough for a stand-in to start and take hold of the app, on a busy machine. */
 #define RESCUE_INTERVAL (10 * SECOND)
+#define MAX_VARIABLE ((size_t)32 << 10)
+#define MAX_ENVIRONMENT ((size_t)512 << 10)
 
 static void take_welcome(const struct welcome_fields *welcome)
 {
@@ -21,26 +23,30 @@ static void take_welcome(const struct welcome_fields *welcome)
         trace_open(welcome->trace);
 }
 
-/* The environment is read once, since the app may change it later. */
-static int find_keeper(void)
+/* A variable that does not fit in a packet is some other program's data, and no driver's. */
+static void add_environment(struct buffer *list)
 {
-    if (!app.python)
-        app.python = bytes_dup(text_bytes(getenv("CRANE_PYTHON")));
-    if (!app.keeper_path)
-        app.keeper_path = bytes_dup(text_bytes(getenv("CRANE_KEEPER")));
-    if (!app.keeper_path)
-        return -1;
-    return *app.keeper_path ? local_connect(app.keeper_path) : standin_start();
+    for (char **entry = environ; entry && *entry; entry++) {
+        struct bytes variable = {*entry, strlen(*entry) + 1};
+        if (variable.size <= MAX_VARIABLE && list->size + variable.size <= MAX_ENVIRONMENT)
+            buffer_add(list, variable);
+    }
 }
 
-bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *place,
-                  struct buffer *problem)
+/* Takes the socket, which may be -1. A keeper that refuses the app leaves a problem. */
+static bool enrol_at(int keeper, struct answers *pool, struct buffer *storage,
+                     struct message *place, struct buffer *problem)
 {
-    struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note)};
-    app.keeper = find_keeper();
-    if (app.keeper >= 0)
-        socket_send(app.keeper, &(struct message){OP_ENROL, .enrol = enrol});
-    while (app.keeper >= 0 && socket_receive(app.keeper, storage, place)) {
+    AUTO_BUFFER(environment);
+    if (!app.note.size)
+        add_environment(&environment);
+    struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note),
+                                 buffer_bytes(&environment), gettid()};
+    app.keeper = keeper;
+    if (app.keeper < 0)
+        return false;
+    socket_send(app.keeper, &(struct message){OP_ENROL, .enrol = enrol});
+    while (socket_receive(app.keeper, storage, place)) {
         if (place->op == OP_ANSWER) {
             if (pool)
                 answers_put(pool, place->answer.key, place->answer.value);
@@ -54,7 +60,28 @@ bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *
             return place->op == OP_CONNECT;
         }
     }
-    buffer_printf(problem, "its keeper is gone. Start it with `crane run`, or under `crane env`");
+    close(app.keeper);
+    app.keeper = -1;
+    return false;
+}
+
+bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *place,
+                  struct buffer *problem)
+{
+    /* These are read once, since the app may change its environment later. */
+    if (!app.python)
+        app.python = bytes_dup(text_bytes(getenv("CRANE_PYTHON")));
+    if (!app.keeper_path)
+        app.keeper_path = bytes_dup(text_bytes(getenv("CRANE_KEEPER")));
+    if (app.keeper_path && enrol_at(local_connect(app.keeper_path), pool, storage, place, problem))
+        return true;
+    /* There is no `crane run`, or it has ended, or it is another user's. */
+    if (!problem->size && !app.note.size &&
+        enrol_at(standin_start(), pool, storage, place, problem))
+        return true;
+    if (!problem->size)
+        buffer_printf(problem,
+                      "its keeper is gone. Start it with `crane run`, or under `crane env`");
     return false;
 }
 

@@ -135,7 +135,8 @@ MESSAGES = [
 
     # Between a shim and its keeper. A note is Python's own, and the shim only keeps it.
     # An app that enrols again, after a checkpoint, brings its note.
-    Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES),
+    Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES,
+            environment=BYTES, thread=NUMBER),
     Message(71, "welcome", OTHER, name=BYTES, control=BYTES, migrate_every=NUMBER, trace=BYTES,
             note=BYTES),
     Message(72, "move_me", OTHER),
