@@ -23,7 +23,12 @@ struct pace {
 
 struct app {
     pthread_mutex_t lock;
-    pthread_cond_t changed; /* anything that somebody might wait for */
+    /*
+     * A futex, for anything that somebody might wait for. A condition variable would not do: its
+     * broadcast can block on a waiter that a signal handler has taken away for good.
+     */
+    _Atomic uint32_t changes;
+    bool awaited;
 
     /* keeper.c */
     int keeper;
@@ -97,8 +102,14 @@ static inline uint64_t new_id(void)
 
 static inline void announce_change(void)
 {
-    pthread_cond_broadcast(&app.changed);
+    if (!app.awaited)
+        return;
+    app.awaited = false;
+    futex_wake_all(&app.changes);
 }
+
+/* call.c. Drops the lock, and may return early. False once the deadline has passed. */
+bool await_change(int64_t deadline);
 
 /* session.c */
 void session_start(void);

@@ -1,5 +1,9 @@
 #include "shim/call.h"
 
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+
 #include "shim/callback.h"
 #include "shim/keeper.h"
 #include "shim/link.h"
@@ -10,6 +14,70 @@
 #define SHALLOW_DEPTH (2 * MILLISECOND)
 #define MAX_WINDOW 4096
 #define MAX_THROTTLE_SLEEP (10 * MILLISECOND)
+/* A send can take for ever on a cut link, and Ctrl-C must still work. */
+#define MAX_DEFERRAL (2 * SECOND)
+
+/* This thread's calls. There is more than one when a signal handler has interrupted the first. */
+static _Thread_local struct {
+    unsigned depth;
+    unsigned busy;       /* its share of app.busy */
+    bool starting;       /* in session_start, which nobody else can finish */
+    unsigned locked_out; /* the depth of calls that cannot have the lock, or zero */
+    int64_t deferred_at; /* zero unless signals are deferred */
+    sigset_t mask;       /* the app's, while they are */
+} self;
+
+void call_defer_signals(void)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    if (!self.depth || self.deferred_at)
+        return;
+    sigset_t signals;
+    sigfillset(&signals);
+    /* A blocked fault kills, where the app's handler might have made the page accessible. */
+    for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+        sigdelset(&signals, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &signals, &self.mask);
+    self.deferred_at = now();
+}
+
+static void admit_signals(void)
+{
+    self.deferred_at = 0;
+    pthread_sigmask(SIG_SETMASK, &self.mask, NULL);
+}
+
+void call_admit_overdue_signals(void)
+{
+    if (self.deferred_at && now() - self.deferred_at > MAX_DEFERRAL)
+        admit_signals();
+}
+
+bool call_unlock(void)
+{
+    pthread_mutex_unlock(&app.lock);
+    if (!self.deferred_at)
+        return false;
+    admit_signals();
+    return true;
+}
+
+void call_relock(bool deferred)
+{
+    if (deferred)
+        call_defer_signals();
+    pthread_mutex_lock(&app.lock);
+}
+
+bool await_change(int64_t deadline)
+{
+    uint32_t seen = app.changes;
+    app.awaited = true;
+    bool deferred = call_unlock();
+    futex_await(&app.changes, seen, deadline);
+    call_relock(deferred);
+    return deadline == NEVER || now() < deadline;
+}
 
 void gate_open(void)
 {
@@ -24,15 +92,19 @@ bool gate_is_closed(void)
     return app.closed_until;
 }
 
+/* A pause waits for the call that a handler has interrupted, so the handler's must not wait for it.
+ */
 static void pass_gate(void)
 {
-    while (gate_is_closed() || (!app.link && app.device_count))
-        cond_wait_until(&app.changed, &app.lock, app.closed_until ? app.closed_until : NEVER);
+    while ((gate_is_closed() || (!app.link && app.device_count)) && !self.busy)
+        await_change(app.closed_until ? app.closed_until : NEVER);
     app.busy++;
+    self.busy++;
 }
 
 static void step_out(void)
 {
+    self.busy--;
     if (!--app.busy && app.closed_until)
         announce_change();
 }
@@ -40,7 +112,7 @@ static void step_out(void)
 void call_idle(int64_t deadline)
 {
     step_out();
-    cond_wait_until(&app.changed, &app.lock, deadline);
+    await_change(deadline);
     pass_gate();
 }
 
@@ -51,16 +123,51 @@ static bool only_counts_references(const char *name)
            !strncmp(name, "clRelease", strlen("clRelease"));
 }
 
+cl_int call_refusal(const struct call *call)
+{
+    static _Atomic bool said;
+    if (only_counts_references(call->name))
+        return CL_SUCCESS;
+    if (!atomic_exchange(&said, true))
+        complain("%s fails with CL_OUT_OF_RESOURCES: it was called from a signal handler that "
+                 "interrupted another OpenCL call halfway.",
+                 call->name);
+    return CL_OUT_OF_RESOURCES;
+}
+
+/*
+ * The mutex tells its owner so at once, except in the instant between being taken and being marked
+ * as its own. Only a time limit shows that.
+ */
+static bool lock_in_handler(void)
+{
+    for (int tries = 0; tries < 5 && !self.starting && !self.locked_out; tries++) {
+        if (mutex_lock_soon(&app.lock)) {
+            if (app.link)
+                link_evict_listener(app.link);
+            return true;
+        }
+    }
+    self.locked_out = self.depth;
+    return false;
+}
+
 struct call call_enter(const char *name)
 {
-    struct call call = {.name = name};
-    pthread_mutex_lock(&app.lock);
-    if (!app.started && !only_counts_references(name))
+    struct call call = {.name = name, .error = errno};
+    bool nested = self.depth++;
+    call.refused = nested ? !lock_in_handler() : pthread_mutex_lock(&app.lock) != 0;
+    if (call.refused)
+        return call;
+    if (!app.started && !only_counts_references(name)) {
+        self.starting = true;
         session_start();
+        self.starting = false;
+    }
     if (tracing())
         call.began = now();
-    while (app.moves_due)
-        pthread_cond_wait(&app.changed, &app.lock);
+    while (app.moves_due && !nested)
+        await_change(NEVER);
     pass_gate();
     return call;
 }
@@ -83,7 +190,7 @@ static void keep_pace(struct pace *pace)
     pace->since = now();
 }
 
-void call_leave(struct call *call)
+static void finish_call(struct call *call)
 {
     if (app.pace.shallow && app.pace.commands >= app.pace.window)
         keep_pace(&app.pace);
@@ -91,11 +198,24 @@ void call_leave(struct call *call)
         send_deferred();
     if (call->began)
         trace_call(call->name, call->began);
-    bool move = app.migrate_every && ++app.calls % app.migrate_every == 0;
+    bool move = app.migrate_every && self.depth == 1 && ++app.calls % app.migrate_every == 0;
     step_out();
-    pthread_mutex_unlock(&app.lock);
-    if (call->callbacks.first)
+    call_unlock();
+    if (call->callbacks.first) {
+        /* Their calls interrupt nothing. */
+        self.depth--;
         run_callbacks(&call->callbacks);
+        self.depth++;
+    }
     if (move)
         keeper_ask_to_move();
+}
+
+void call_leave(struct call *call)
+{
+    if (!call->refused)
+        finish_call(call);
+    if (self.depth-- < self.locked_out)
+        self.locked_out = 0;
+    errno = call->error;
 }

@@ -141,7 +141,7 @@ static enum refusal on_unpause(struct controller *controller, const struct messa
 static bool drain(int64_t deadline)
 {
     while (app.busy && gate_is_closed()) {
-        if (!cond_wait_until(&app.changed, &app.lock, deadline))
+        if (!await_change(deadline))
             return false;
     }
     if (!gate_is_closed() || !app.link)
@@ -342,5 +342,5 @@ void control_stop(void)
     close(app.control_listener);
     app.control_listener = -1;
     while (app.controllers > 1)
-        pthread_cond_wait(&app.changed, &app.lock);
+        await_change(NEVER);
 }

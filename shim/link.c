@@ -5,10 +5,12 @@
 
 #include "crane/wire/bridge.h"
 #include "crane/wire/local.h"
+#include "shim/call.h"
 #include "shim/command.h"
 #include "shim/trace.h"
 
 #define MAX_VERDICTS 65536
+#define MAX_QUICK_WRITE ((size_t)16 << 10)
 
 /* Handles all that has come. It never sends, so it is safe in the middle of a send. */
 static void pump(void *argument)
@@ -30,6 +32,22 @@ static void stop_listening(struct link *link)
         ring_notify(&link->channel->in, true);
 }
 
+void link_evict_listener(struct link *link)
+{
+    if (!link->listener)
+        return;
+    link->listener = NULL;
+    ring_wake_all(&link->channel->in);
+    stop_listening(link);
+}
+
+static void await_room(void *link)
+{
+    call_admit_overdue_signals();
+    call_defer_signals();
+    pump(link);
+}
+
 static void *receive_from_channel(void *argument)
 {
     struct link *link = argument;
@@ -37,7 +55,7 @@ static void *receive_from_channel(void *argument)
     pthread_mutex_lock(&app.lock);
     while (!link->retired && !link->lost) {
         uint32_t bell = ring_bell(in);
-        if (!link->listening) {
+        if (!link->listener) {
             ring_attend(in, READER_AWAKE);
             pump(link);
             if (link == app.link)
@@ -114,7 +132,7 @@ static bool open_route(struct link *link, const struct connect_fields *place)
     if (!link->channel)
         return false;
     session_close_on_fork(link->channel->socket);
-    link->channel->stalled = pump;
+    link->channel->stalled = await_room;
     link->channel->stalled_context = link;
     return true;
 }
@@ -206,6 +224,13 @@ void link_close(struct link *link)
     pthread_mutex_lock(&app.lock);
 }
 
+/* A send that wakes its reader, or copies much, takes longer than deferring signals does. */
+static bool is_quick(const struct link *link, const struct message *message, enum urgency urgency)
+{
+    return urgency == SEND_BATCHED && !ring_reader_sleeps(&link->channel->out) &&
+           (message->op != OP_WRITE || message->write.bytes.size <= MAX_QUICK_WRITE);
+}
+
 cl_int link_send(struct link *link, const struct message *message, enum urgency urgency)
 {
     if (link->direct) {
@@ -218,6 +243,8 @@ cl_int link_send(struct link *link, const struct message *message, enum urgency 
         }
         return CL_SUCCESS;
     }
+    if (!is_quick(link, message, urgency))
+        call_defer_signals();
     if (!link->lost && channel_send(link->channel, message, urgency))
         return CL_SUCCESS;
     return link->lost || link->channel->broken ? CL_OUT_OF_RESOURCES : CL_OUT_OF_HOST_MEMORY;
@@ -235,18 +262,20 @@ void link_post(struct link *link, struct message *message, struct request *reque
     message->tag = 0;
 }
 
-static void listen_once(struct link *link, int64_t deadline)
+static void listen_once(struct link *link, struct request *request, int64_t deadline)
 {
     struct ring *in = &link->channel->in;
     uint32_t bell = ring_bell(in);
-    link->listening = true;
+    link->listener = request;
     ring_attend(in, READER_WAITING);
     if (!channel_has_news(link->channel)) {
-        pthread_mutex_unlock(&app.lock);
+        bool deferred = call_unlock();
         ring_wait_for_data(in, bell, READER_WAITING, deadline);
-        pthread_mutex_lock(&app.lock);
+        call_relock(deferred);
     }
-    link->listening = false;
+    if (link->listener != request)
+        return;
+    link->listener = NULL;
     ring_attend(in, READER_AWAKE);
     pump(link);
 }
@@ -257,18 +286,18 @@ cl_int link_await(struct link *link, struct request *request)
     int64_t deadline = request->deadline ? request->deadline : NEVER;
     if (!link->direct) {
         int64_t began = tracing() ? now() : 0;
-        if (!link->listening)
+        if (!link->listener)
             ring_attend(&link->channel->in, READER_AWAKE);
         channel_flush(link->channel, SEND_NOW);
         while (!request->done && !link->lost && (deadline == NEVER || now() < deadline)) {
-            if (link->listening)
-                cond_wait_until(&app.changed, &app.lock, deadline);
+            if (link->listener)
+                await_change(deadline);
             else
-                listen_once(link, deadline);
+                listen_once(link, request, deadline);
             if (link->owes_pong)
                 send_deferred();
         }
-        if (!link->listening)
+        if (!link->listener)
             stop_listening(link);
         if (began)
             trace_round_trip(began);

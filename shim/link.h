@@ -6,7 +6,7 @@
 
 struct link {
     bool direct, lost, retired, owes_pong;
-    bool listening; /* a thread that waits for a reply is reading the channel */
+    struct request *listener; /* the thread that waits for this is reading the channel */
     enum urgency streaming;
     pthread_t receiver;
     struct list requests;
@@ -49,6 +49,9 @@ cl_int link_send(struct link *link, const struct message *message, enum urgency 
 void link_post(struct link *link, struct message *message, struct request *request);
 cl_int link_await(struct link *link, struct request *request);
 cl_int link_call(struct link *link, struct message *message, struct request *request);
+
+/* Has another thread read the channel, in case the listener is in a signal handler for good. */
+void link_evict_listener(struct link *link);
 
 /* The same, on the app's link. */
 static inline cl_int stream(const struct message *message)

@@ -8,9 +8,8 @@
 
 #define BLANK_APP                                                                                  \
     {                                                                                              \
-        .lock = PTHREAD_MUTEX_INITIALIZER,                                                         \
+        .lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,                                           \
         .keeper_lock = PTHREAD_MUTEX_INITIALIZER,                                                  \
-        .changed = PTHREAD_COND_INITIALIZER,                                                       \
         .callback_due = PTHREAD_COND_INITIALIZER,                                                  \
         .keeper = -1,                                                                              \
         .control_listener = -1,                                                                    \
@@ -137,6 +136,7 @@ static void take_leave(struct link *link)
         link_send(link, &leaving, SEND_NOW);
         return;
     }
+    link_evict_listener(link);
     app.busy++;
     link_call(link, &leaving, &(struct request){.deadline = now() + SECOND / 2});
     app.busy--;

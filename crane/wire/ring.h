@@ -64,6 +64,11 @@ void ring_publish(struct ring *ring, uint64_t head, bool urgent);
 void ring_notify(struct ring *ring, bool urgent);
 void ring_wait_for_space(struct ring *ring, size_t size, int64_t deadline);
 
+static inline bool ring_reader_sleeps(const struct ring *ring)
+{
+    return atomic_load(&ring->header->attention) == READER_ASLEEP;
+}
+
 /*
  * The reader's side. To sleep: take the bell, set the attention, look at the head once more, and
  * wait on the bell. The store and the load pair with those in ring_publish, so one of the two

@@ -3,11 +3,13 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <linux/futex.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline)
@@ -16,6 +18,19 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadl
         return !pthread_cond_wait(cond, mutex);
     struct timespec until = to_timespec(deadline);
     return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+}
+
+void futex_await(_Atomic uint32_t *word, uint32_t seen, int64_t deadline)
+{
+    struct timespec until = to_timespec(deadline);
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, seen, deadline == NEVER ? NULL : &until,
+            NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+void futex_wake_all(_Atomic uint32_t *word)
+{
+    ++*word;
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 /* On the wall clock, since GCC 12's TSan does not know pthread_mutex_clocklock. */

@@ -29,6 +29,11 @@ static inline struct timespec to_timespec(int64_t nanoseconds)
 /* Returns false once the deadline has passed. */
 bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline);
 
+/* Sleeps unless the word has changed from `seen`. It may return early. */
+void futex_await(_Atomic uint32_t *word, uint32_t seen, int64_t deadline);
+/* Changes the word, and wakes all who sleep on it. */
+void futex_wake_all(_Atomic uint32_t *word);
+
 /* Gives up after a second or so. */
 bool mutex_lock_soon(pthread_mutex_t *mutex);
 
