@@ -39,6 +39,8 @@ PRODUCTS = {
         [*CORE, "crane/wire/bridge.c", "crane/wire/curve.c", "crane/wire/mirror.c"],
         [*LIBRARY, "-lzmq"],
     ),
+    "libcrane-preload.so": (["crane/preload.c"], LIBRARY),
+    "signal-witness": (["crane/witness.c"], []),
     "crane-calls": (["crane/bench/calls.c"], []),
 }
 

@@ -1,29 +1,16 @@
-"""The app's process: its environment, its signals and its exit status."""
+"""The app's process: its environment, its start and its exit status."""
 
 import os
 import signal
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from crane.errors import CraneError
-from crane.proxy.drivers import SHIM, environment_without_shim
+from crane.proxy.drivers import PRELOAD, SHIM, environment_without_shim
 from crane.wire import paths
 
-_FORWARDED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGCONT,
-    signal.SIGWINCH,
-}
-_AWAITED = {*_FORWARDED, signal.SIGCHLD}
-_FROM_TERMINAL = {signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH}
-_SI_KERNEL = 0x80
+_ANY_ORDER = "verify_asan_link_order=0"
 
 
 class CannotStart(CraneError):
@@ -45,43 +32,56 @@ def write_vendors(folder: str) -> str:
     return f"{folder}/"
 
 
-def shim_variables(libraries: list[str]) -> dict[str, str]:
-    """Apps that dlopen the loader never see a preload, but every loader obeys OCL_ICD_VENDORS.
-
-    These stay good across a reboot. With no keeper named, the shim starts its own.
-    """
-    shim = paths.library(SHIM)
-    vendors = f"{paths.state()}/vendors-{zlib.crc32(os.fsencode(shim)):08x}"
+def shim_variables(libraries: list[str], options: str) -> dict[str, str]:
+    """These stay good across a reboot. With no keeper named, the shim starts its own."""
+    vendors = f"{paths.state()}/{_vendors_name()}"
     os.makedirs(vendors, 0o700, exist_ok=True)
-    return _variables("", write_vendors(vendors), libraries)
+    return _variables("", vendors, libraries, options)
 
 
-def _variables(keeper: str, vendors: str, libraries: list[str]) -> dict[str, str]:
-    return {
+def _vendors_name() -> str:
+    return f"vendors-{zlib.crc32(os.fsencode(paths.library(SHIM))):08x}"
+
+
+def _variables(keeper: str, folder: str, libraries: list[str], options: str) -> dict[str, str]:
+    """Every loader obeys OCL_ICD_VENDORS. The preload is for an app that changes or clears it."""
+    native, vendors, preload = (
+        environment_without_shim(),
+        write_vendors(folder),
+        paths.library(PRELOAD),
+    )
+    variables = {
         "OCL_ICD_VENDORS": vendors,
-        "OCL_ICD_FILENAMES": "",
+        "CRANE_VENDORS": vendors,
+        "CRANE_APP_VENDORS": native.get("OCL_ICD_VENDORS", ""),
+        "CRANE_DRIVERS": os.pathsep.join(libraries),
         "CRANE_KEEPER": keeper,
         "CRANE_PYTHON": sys.executable,
-        "CRANE_DRIVERS": os.pathsep.join(libraries),
+        "CRANE_OPTIONS": options,
     }
-
-
-def environment(keeper: str, libraries: list[str], direct: bool) -> dict[str, str]:
-    shim = paths.library(SHIM)
-    vendors = write_vendors(paths.runtime(f"vendors-{zlib.crc32(os.fsencode(shim)):08x}"))
-    variables = environment_without_shim() | _variables(keeper, vendors, libraries)
-    del variables["OCL_ICD_FILENAMES"]
-    # A preload would also catch the calls that a driver inside the app makes to itself. And
+    if home := native.get("CRANE_HOME"):
+        variables["CRANE_HOME"] = os.path.abspath(home)
     # LD_PRELOAD has no way to quote a path.
-    if not direct and not {" ", ":"} & set(shim):
-        variables["LD_PRELOAD"] = f"{variables.get('LD_PRELOAD', '')} {shim}".strip()
+    if not {" ", ":"} & set(preload):
+        variables["LD_PRELOAD"] = f"{native.get('LD_PRELOAD', '')} {preload}".strip()
+        # The preload says this too, but an app's own default options replace the preload's.
+        if _ANY_ORDER not in (asan := native.get("ASAN_OPTIONS", "")):
+            variables["ASAN_OPTIONS"] = f"{_ANY_ORDER}:{asan}".rstrip(":")
     return variables
 
 
-def hold_signals() -> set[int]:
-    """Before any thread starts, since each inherits this. Returns the mask that the app gets."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    return set(signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED))
+def environment(
+    keeper: str, libraries: list[str], options: str, vendors: str = ""
+) -> dict[str, str]:
+    variables = environment_without_shim()
+    # In the C locale, Python has set this for itself.
+    with open("/proc/self/environ", "rb") as initial:
+        if b"\0LC_CTYPE=" not in b"\0" + initial.read():
+            variables.pop("LC_CTYPE", None)
+    variables |= _variables(keeper, vendors or paths.runtime(_vendors_name()), libraries, options)
+    if PRELOAD not in variables.get("LD_PRELOAD", ""):
+        variables.pop("OCL_ICD_FILENAMES", None)
+    return variables
 
 
 def start(
@@ -101,21 +101,6 @@ def start(
         )
     except OSError as error:
         raise CannotStart(command[0], error) from error
-
-
-def signal_if_there(pid: int, number: int) -> None:
-    try:
-        os.kill(pid, number)
-    except ProcessLookupError:
-        return
-
-
-def next_event(pid: int, pass_on: Callable[[int, int, bool], None]) -> int | None:
-    """Hands over signals until a child ends. Returns the wait status, if that was the app."""
-    while (info := signal.sigwaitinfo(_AWAITED)).si_signo != signal.SIGCHLD:
-        pass_on(pid, info.si_signo, info.si_code == _SI_KERNEL and info.si_signo in _FROM_TERMINAL)
-    ended, status = os.waitpid(pid, os.WNOHANG)
-    return status if ended else None
 
 
 def exit_like(status: int) -> None:

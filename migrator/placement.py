@@ -47,7 +47,8 @@ def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iter
             if ready_by and time.monotonic() > ready_by:
                 raise CraneError("another app was moving there until the deadline")
             time.sleep(0.05)
-        row = devices_at(LOCAL, status.origin.libraries)[int(target.selector)]
+        rows = devices_at(LOCAL, status.origin.libraries, settings=status.origin.settings)
+        row = rows[int(target.selector)]
         if status.device_bytes > row["free_bytes"]:
             raise CraneError("another app has just taken the memory")
         yield

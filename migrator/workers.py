@@ -64,11 +64,15 @@ def acquire(
     if origin.direct:
         return direct_place(target.selector)
     with suppress(OSError):
-        return Place.decode(ask_keeper(origin.keeper, "worker", selector=target.selector))
+        wanted = {"selector": target.selector, "settings": origin.settings}
+        return Place.decode(ask_keeper(origin.keeper, "worker", 10, **wanted))
+    from crane.proxy.settings import Settings
     from crane.proxy.spawn import Worker
 
+    settings = Settings.decode(origin.settings) if origin.settings else None
     # It outlives this process, and must not hold its stderr open.
-    return grant_locally(Worker(origin.libraries, quiet=True), origin.transport, target.selector)
+    worker = Worker(origin.libraries, quiet=True, settings=settings)
+    return grant_locally(worker, origin.transport, target.selector)
 
 
 def vacate(place: Place, timeout: float) -> bool:

@@ -8,22 +8,17 @@ from typing import Any
 
 from crane.errors import CraneError
 from crane.proxy import drivers
+from crane.proxy.settings import Settings
 from crane.wire import paths, unix
 
 ORPHAN_SECONDS = 3600.0
 MAX_UNANSWERED = 4
 """So that the socket to a worker that is stopped never fills."""
 
-# Terminals, systemd and Slurm signal whole groups. These are blocked rather than ignored, since
-# drivers install handlers of their own.
-_GROUP_SIGNALS = (
-    signal.SIGTERM,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
+# Terminals, systemd and Slurm signal whole groups. Signals are blocked rather than ignored, since
+# drivers install handlers of their own. Those for a fault must still run.
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
+_GROUP_SIGNALS = signal.valid_signals() - _FAULTS
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -40,7 +35,9 @@ class Worker:
         restriction: str = "",
         memory_limit: int = 0,
         quiet: bool = False,
+        settings: Settings | None = None,
     ) -> None:
+        """Without an app's settings, it inherits ours."""
         self.name = os.urandom(8).hex()
         self.path = f"{paths.runtime('workers')}/{self.name}"
         self.line, theirs = socket.socketpair()
@@ -48,11 +45,13 @@ class Worker:
         self._unanswered = 0
         self.state, self.device_bytes = "arriving", 0
         arguments = self.name, "\n".join(libraries), restriction, str(memory_limit)
+        # Anybody can read a command line, so the variables stay out of it.
+        others = os.fsdecode(settings._replace(variables={}).encode()) if settings else ""
         with theirs:
             self.pid = os.posix_spawn(
                 sys.executable,
-                python_command("crane.proxy.worker", *arguments),
-                drivers.environment_without_shim(),
+                python_command("crane.proxy.worker", others, *arguments),
+                settings.environment() if settings else drivers.environment_without_shim(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                     (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
@@ -137,9 +136,13 @@ class Worker:
         self.reap()
 
 
-def local_devices(libraries: list[str], restriction: str = "") -> list[dict[str, Any]]:
-    """No driver is loaded in the caller."""
-    worker = Worker(libraries, restriction)
+def local_devices(
+    libraries: list[str], restriction: str = "", settings: bytes = b""
+) -> list[dict[str, Any]]:
+    """As an app with those settings would see them. No driver is loaded in the caller."""
+    worker = Worker(
+        libraries, restriction, settings=Settings.decode(settings) if settings else None
+    )
     try:
         return worker.devices()
     finally:

@@ -16,6 +16,7 @@ from typing import Any
 from crane.errors import CraneError
 from crane.log import say
 from crane.proxy.embedded import EmbeddedExecutor
+from crane.proxy.settings import Settings
 from crane.wire import paths, unix
 from crane.wire.codec import pack, unpack
 from crane.wire.profile import list_devices
@@ -160,11 +161,14 @@ class Worker:
 
 
 def main() -> None:
+    settings, *arguments = sys.argv[1:]
+    if settings:
+        Settings.decode(os.fsencode(settings)).apply()
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     line = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        Worker(*sys.argv[1:]).run(line)
+        Worker(*arguments).run(line)
     except ConnectionError:
         pass
     except CraneError as error:

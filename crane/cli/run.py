@@ -5,7 +5,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from crane import child
 from crane.cli import values
 from crane.errors import UsageError
-from crane.keeper.plan import Plan
+from crane.keeper.plan import Plan, encode_options
 from crane.keeper.run import Keeper
 from crane.wire.address import LOCAL
 
@@ -56,6 +56,7 @@ def _plan(options: Namespace) -> Plan:
         options.transport,
         options.migrate_every,
         options.profile,
+        encode_options(options),
     )
 
 

@@ -1,7 +1,5 @@
 """`crane doctor`, `crane env` and `crane completion`."""
 
-import json
-import os
 import shlex
 from argparse import ArgumentParser, Namespace
 
@@ -56,22 +54,13 @@ def _line(name: str, value: str, format: str) -> str:
 
 def env(options: Namespace) -> None:
     from crane import child
-    from crane.keeper import names
+    from crane.keeper import names, plan
     from crane.proxy import drivers
 
     values.placement(options)
     if options.name is not None:
         names.check(options.name)
-    chosen = {
-        key: getattr(options, key)
-        for key in ("name", "on", "device", "pool", "max_price", "prefer")
-    }
-    variables = child.shim_variables(drivers.libraries())
-    variables["CRANE_OPTIONS"] = json.dumps(
-        {k: v for k, v in chosen.items() if v not in (None, "")}
-    )
-    if home := os.environ.get("CRANE_HOME"):
-        variables["CRANE_HOME"] = os.path.abspath(home)
+    variables = child.shim_variables(drivers.libraries(), plan.encode_options(options))
     if options.json:
         print_json(variables)
     else:

@@ -17,7 +17,7 @@ from crane.criu import engine
 from crane.criu.store import Manifest
 from crane.criu.streams import Streams
 from crane.errors import CraneError
-from crane.proxy.drivers import SHIM
+from crane.proxy.drivers import PRELOAD, SHIM
 from crane.proxy.spawn import python_command
 from crane.wire import paths
 
@@ -47,11 +47,10 @@ class Tree:
         """The job's first process, as we number it and as it does."""
         self._init: int | None = None
 
-    def start(self, command: Sequence[str], variables: dict[str, str], mask: set[int]) -> int:
-        variables |= {
-            "CRANE_KEEPER": f"{self.mailbox}/keeper",
-            "OCL_ICD_VENDORS": f"{self.mailbox}/",
-        }
+    def start(
+        self, command: Sequence[str], drivers: list[str], options: str, mask: set[int]
+    ) -> int:
+        variables = child.environment(f"{self.mailbox}/keeper", drivers, options, str(self.mailbox))
         self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
         self.streams.relay()
         return self.pid
@@ -99,6 +98,8 @@ class Tree:
         root = f"/proc/{self._init}/root" if self._init else ""
         for name in (SHIM, "libcrane-bridge.so"):
             shutil.copy(f"{root}{self.libraries}/{name}", images)
+        with suppress(FileNotFoundError):  # A job from an earlier release has none.
+            shutil.copy(f"{root}{self.libraries}/{PRELOAD}", images)
         engine.dump(criu, self.own_pid, images, stop, self._init)
 
     def is_alive(self) -> bool:

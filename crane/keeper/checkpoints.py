@@ -14,11 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crane import child
 from crane.criu import engine
 from crane.criu.store import Manifest, Store
 from crane.criu.tree import Tree
 from crane.errors import CraneError
+from crane.keeper import signals
 from crane.keeper.absence import Absence
 from crane.keeper.plan import Plan
 from crane.keeper.run import Keeper
@@ -80,25 +80,31 @@ class CheckpointingKeeper(Keeper):
 
     def _start(self) -> int:
         self._get_service().requests["checkpoint"] = self.checkpoint
-        mask = child.hold_signals()
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])
+        mask = signals.hold()
         if self._manifest and self._restored:
             with self._lock, self._restoring:
                 pid = self._restore(self._manifest, self._restored.verify(self._manifest))
         else:
-            variables = child.environment(self.path, self.libraries, direct=False)
-            pid = self._tree.start(self.plan.command, variables, mask)
+            pid = self._tree.start(self.plan.command, self.libraries, self.plan.options, mask)
             self._begin_serving()
         if self._schedule.seconds:
             threading.Thread(target=self._keep_schedule, daemon=True).start()
         return pid
 
-    def _pass_on(self, pid: int, number: int, from_terminal: bool) -> None:
-        """The job has a session of its own, which the terminal's signals do not reach."""
-        if number == self._schedule.signal:
+    def _pass_on(self, pid: int, sent: signals.Signal) -> None:
+        """The job has a session of its own, which signals to our group do not reach."""
+        job = -self._tree.pid if sent.to_group else self._tree.pid
+        if sent.number == self._schedule.signal:
             threading.Thread(target=self._save, args=[False], daemon=True).start()
-        elif self._tree.pid > 0:
-            child.signal_if_there(-self._tree.pid if from_terminal else self._tree.pid, number)
+        elif self._tree.pid <= 0:
+            return
+        elif sent.number in signals.STOPS and signals.has_default_action(abs(job), sent.number):
+            # Its group is an orphaned one, in which the kernel discards these.
+            sent._replace(number=signal.SIGSTOP).send(job)
+            signals.stop_self(sent.number)
+            sent._replace(number=signal.SIGCONT).send(job)
+        else:
+            sent.send(job)
 
     def _keep_schedule(self) -> None:
         while self._schedule.seconds:

@@ -1,17 +1,21 @@
 """The workers that a keeper makes on this machine."""
 
 import os
+import signal
 import threading
 import zlib
 
 from crane.migrator import detour
+from crane.proxy.settings import Settings
 from crane.proxy.spawn import Worker, local_devices
 from crane.wire import paths
 
 
 class LocalWorkers:
-    def __init__(self, libraries: list[str]) -> None:
-        self._libraries = libraries
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        """The keeper's own, which the spare worker inherits."""
+        self._libraries = settings.libraries
         self._lock = threading.Lock()
         self._spare: Worker | None = None
         self._granted: list[Worker] = []
@@ -27,12 +31,21 @@ class LocalWorkers:
                 self._spare.kill()
             self._spare = None
 
-    def take(self) -> Worker:
+    def take(self, settings: Settings) -> Worker:
+        own = None if settings == self.settings else settings
+        if own:  # The spare may hold a device that the app has chosen not to use.
+            self.drop_spare()
         with self._lock:
             detour.require_open()
-            worker, self._spare = self._spare or Worker(self._libraries), None
+            worker, self._spare = self._spare or Worker(settings.libraries, settings=own), None
             self._granted.append(worker)
         return worker
+
+    def wake(self) -> None:
+        """SIGSTOP may have stopped the whole group."""
+        with self._lock:
+            for worker in filter(None, [self._spare, *self._granted]):
+                os.kill(worker.pid, signal.SIGCONT)
 
     def reap(self) -> None:
         with self._lock:

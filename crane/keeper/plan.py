@@ -18,6 +18,8 @@ class Plan(NamedTuple):
     transport: str = "shm"
     migrate_every: int = 0
     profile: str | None = None
+    options: str = "{}"
+    """CRANE_OPTIONS, for the stand-in of a process that cannot reach this keeper."""
 
     @property
     def is_pooled(self) -> bool:
@@ -26,6 +28,15 @@ class Plan(NamedTuple):
     @property
     def is_local(self) -> bool:
         return bool(self.start and self.start.host == LOCAL)
+
+
+def encode_options(given: object) -> str:
+    """Those attributes of the command line that a stand-in obeys."""
+    import json
+
+    names = "name", "on", "device", "pool", "max_price", "prefer", "direct", "transport"
+    chosen = {name: getattr(given, name, None) for name in names}
+    return json.dumps({name: value for name, value in chosen.items() if value not in (None, "")})
 
 
 def _is_named(pool: str) -> bool:

@@ -1,14 +1,15 @@
 """The keeper's life. The app waits for all that precedes its start, so little is imported here."""
 
+import os
 import signal
 import socket
 import threading
 
 from crane import child
-from crane.keeper import names
+from crane.keeper import names, signals
 from crane.keeper.local import LocalWorkers
 from crane.keeper.plan import Plan
-from crane.proxy import drivers
+from crane.proxy.settings import Settings
 from crane.wire import paths
 
 TYPE_CHECKING = False
@@ -20,12 +21,13 @@ if TYPE_CHECKING:
 class Keeper:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.libraries = drivers.libraries()
-        self.workers = LocalWorkers(self.libraries)
+        self.workers = LocalWorkers(Settings.own())
+        self.libraries = self.workers.settings.libraries
         self.name, self._listener = names.claim(plan.name, plan.command[0])
         self.path = f"{paths.runtime('keepers')}/{self.name}"
         self._service: Service | None = None
         self._loading = threading.Lock()
+        self._asked_to_stop = 0
 
     def _get_service(self) -> "Service":
         with self._loading:
@@ -58,8 +60,8 @@ class Keeper:
 
     def _start(self) -> int:
         """Returns the pid of the child that ends when the app does."""
-        plan, mask = self.plan, child.hold_signals()
-        variables = child.environment(self.path, self.libraries, plan.direct)
+        plan, mask = self.plan, signals.hold()
+        variables = child.environment(self.path, self.libraries, plan.options)
         pid = child.start(plan.command, variables, mask)
         self._begin_serving()
         return pid
@@ -69,19 +71,43 @@ class Keeper:
             self.workers.prepare()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def _pass_on(self, pid: int, number: int, from_terminal: bool) -> None:
-        # A terminal has signalled the whole group already.
-        if not from_terminal:
-            child.signal_if_there(pid, number)
+    def _pass_on(self, pid: int, sent: signals.Signal) -> None:
+        if sent.number in (*signals.STOPS, signal.SIGCONT):
+            self._asked_to_stop = sent.number if sent.number in signals.STOPS else 0
+        if not sent.to_group:
+            sent.send(pid)
+        # An app that makes itself a group's leader would have stayed in this one, had it led it.
+        elif os.getpgid(pid) == pid and os.getpgrp() == os.getpid():
+            sent.send(-pid)
+
+    def _follow_stop(self, pid: int) -> None:
+        """A shell sees only us. Whoever stops the app by its own pid will continue it that way."""
+        if not (number := signals.is_stopped(pid)):
+            return
+        if self._asked_to_stop or (number in signals.STOPS and signals.is_in_foreground()):
+            signals.stop_self(self._asked_to_stop or number)
+
+    def _await(self, pid: int) -> int:
+        witness = signals.Witness()
+        try:
+            while True:
+                if sent := witness.next_signal():
+                    self._pass_on(pid, sent)
+                    if sent.number == signal.SIGCONT:
+                        self.workers.wake()
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    return status
+                self.workers.reap()
+                self._follow_stop(pid)
+        finally:
+            witness.close()
 
     def run(self) -> int:
         """Returns the app's wait status."""
         try:
             self._prepare()
-            pid = self._start()
-            while (status := child.next_event(pid, self._pass_on)) is None:
-                self.workers.reap()
-            return status
+            return self._await(self._start())
         finally:
             self._close()
 
@@ -93,7 +119,7 @@ class Keeper:
                 self.workers.reap()
 
         try:
-            child.hold_signals()
+            signals.hold()
             self._prepare()
             for task in (self._accept, reap):
                 threading.Thread(target=task, daemon=True).start()

@@ -5,7 +5,7 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from crane.errors import CraneError
@@ -13,6 +13,7 @@ from crane.keeper import names
 from crane.keeper.sites import Sites
 from crane.keeper.ward import Ward
 from crane.migrator import detour, workers
+from crane.proxy.settings import Settings
 from crane.wire import paths, unix
 from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, check_version, pack, unpack
@@ -50,7 +51,7 @@ class Service:
         )
         self.sites = Sites(plan, self._origin, keeper.workers)
         self.requests: dict[str, Callable[..., Any]] = {
-            "worker": lambda selector: self.sites.look_at(Target(LOCAL, selector)).encode(),
+            "worker": self._worker,
             "settle": self._settle,
             "allocations": self._allocations,
             "checkpoint": self._refuse_checkpoint,
@@ -62,6 +63,7 @@ class Service:
         self._changed = threading.Condition()
         self._connections: set[socket.socket] = set()
         self._wards: list[Ward] = []
+        self._identities: set[bytes] = set()
         self._vacating = 0
 
     def prepare(self) -> None:
@@ -109,6 +111,9 @@ class Service:
         with self._changed:
             return list(self._wards)
 
+    def _worker(self, selector: str, settings: bytes = b"") -> bytes:
+        return self.sites.look_at(Target(LOCAL, selector), settings).encode()
+
     def _settle(self) -> None:
         """The local devices have been closed."""
         self._keeper.workers.drop_spare()
@@ -134,14 +139,47 @@ class Service:
     def reserve(self, taken: Collection[str]) -> None:
         self._names = (name for name in self._names if name not in taken)
 
+    def _settings(
+        self, connection: socket.socket, request: Message
+    ) -> tuple[Settings, Sequence[str]]:
+        """Those of an enrolling process, and the names of the variables that it set itself."""
+        ours = self._keeper.workers.settings
+        if request.app_note:
+            return self._earlier_settings(Origin.decode(request.app_note))
+        if not request.thread:  # A shim from an earlier release sends none.
+            return ours, ()
+        entries = (os.fsdecode(entry).partition("=") for entry in request.environment.split(b"\0"))
+        environment = {name: value for name, _, value in entries}
+        settings = Settings.of(unix.peer_pid(connection), request.thread, environment)
+        return settings, settings.changes_from(ours)
+
+    def _earlier_settings(self, before: Origin) -> tuple[Settings, Sequence[str]]:
+        """After a restore, the drivers, the CPUs and the other variables are this machine's."""
+        ours = self._keeper.workers.settings
+        if not before.settings:
+            return ours, ()
+        settings = Settings.decode(before.settings)
+        if before.identity not in self._identities:
+            own = {name: settings.variables[name] for name in before.own_variables}
+            settings = settings._replace(
+                variables=ours.variables | own, libraries=ours.libraries, cpus=ours.cpus
+            )
+        return settings, before.own_variables
+
     def _attend(self, connection: socket.socket, request: Message) -> None:
+        settings, own_variables = self._settings(connection, request)
+
         def make(name: str | None) -> Ward:
             with self._changed:
                 origin = self._origin._replace(
                     name=name or next(self._names),
                     identity=os.urandom(8),
                     targets=self.sites.targets(),
+                    libraries=settings.libraries,
+                    settings=settings.encode(),
+                    own_variables=own_variables,
                 )
+                self._identities.add(origin.identity)
                 self._wards.append(Ward(connection, origin, self._plan, self.sites))
                 return self._wards[-1]
 
@@ -153,9 +191,10 @@ class Service:
         else:
             raise CraneError("another app has taken its name.")
         try:
+            limits = {} if place else self.sites.answers_for(ward.origin)
             place = place or self.sites.first_place(ward.origin, request.pid)
             trace = self._trace.add_process(ward.origin.name, request.pid) if self._trace else ""
-            ward.attend(place, trace, self._vacate)
+            ward.attend(place, limits, trace, self._vacate)
         finally:
             if ward.place and not ward.is_detaching and _has_hung_up(connection):
                 self._vacate(ward.place)

@@ -11,6 +11,7 @@ from crane.keeper.plan import Plan
 from crane.log import say
 from crane.migrator import detour, workers
 from crane.migrator.pools.pool import Allocation, Member, Pool
+from crane.proxy.settings import Settings
 from crane.wire.address import LOCAL, Target
 from crane.wire.place import Claim, Origin, Place
 
@@ -30,7 +31,9 @@ class Sites:
         self._cluster: Cluster | None = None
         self._lock = threading.Lock()
         self.pool = Pool()
-        self.answers: dict[int, bytes] = {}
+        self._has_warned = False
+        self._surveyed: tuple[Target, Member | None] | None = None
+        self._answers: dict[int, bytes] = {}
         """What replaces the device's own answers, in a pool."""
 
     @property
@@ -49,12 +52,11 @@ class Sites:
         """Whatever is wrong with the plan should show before the app starts."""
         partition = None
         if self._plan.is_pooled:
-            from crane.migrator.pools.profiles import survey
-
             self.pool = self._plan.terms.pool()
             if not self._start:
                 self._start, partition = self.choose("")
-            self.answers, warnings = survey(self._start, partition, self.pool.members, self.look_at)
+            self._surveyed = self._start, partition
+            self._answers, warnings = self._survey()
             for warning in warnings:
                 say(warning)
         if self._plan.start and self._plan.start.host != LOCAL:
@@ -70,15 +72,47 @@ class Sites:
         if devices[0]["draining"] and not self._plan.is_pooled:
             raise CraneError(f"{target.host} is being drained. Choose another host.")
 
-    def look_at(self, target: Target) -> Place:
+    def _decode(self, settings: bytes) -> Settings:
+        return Settings.decode(settings) if settings else self._local.settings
+
+    def answers_for(self, origin: Origin) -> dict[int, bytes]:
+        """The pool's. An app's own settings may give it other local devices than we have seen."""
+        targets = filter(None, [self._start, *self.pool.targets])
+        if (
+            not self._plan.is_pooled
+            or self._decode(origin.settings) == self._local.settings
+            or all(target.host != LOCAL for target in targets)
+        ):
+            return self._answers
+        return self._survey(origin.settings)[0]
+
+    def _survey(self, settings: bytes = b"") -> tuple[dict[int, bytes], list[str]]:
+        from crane.migrator.pools.profiles import survey
+
+        assert self._surveyed
+        return survey(*self._surveyed, self.pool.members, lambda each: self.look_at(each, settings))
+
+    def note_place(self, origin: Origin, place: Place) -> None:
+        """Says, once for the whole app, what a worker on a host does not inherit."""
+        if self._has_warned or place.route == "none" or place.host == str(LOCAL):
+            return
+        if lost := self._decode(origin.settings).lost_on_a_host(self._local.settings):
+            self._has_warned = True
+            say(
+                f"warning: a worker on {place.host} has the settings of its `crane serve`, and not "
+                f"{origin.name}'s {', '.join(lost)}. Choose a device there with --device."
+            )
+
+    def look_at(self, target: Target, settings: bytes = b"") -> Place:
         """A worker that no app has claimed yet."""
         if target.host == LOCAL:
-            return workers.grant_locally(self._local.take(), self._plan.transport, target.selector)
+            worker = self._local.take(self._decode(settings))
+            return workers.grant_locally(worker, self._plan.transport, target.selector)
         return workers.acquire(target, self._origin, os.getpid())
 
     def _acquire(self, target: Target, origin: Origin, pid: int) -> Place:
         if target.host == LOCAL and not origin.direct:
-            return self.look_at(target)
+            return self.look_at(target, origin.settings)
         return workers.acquire(target, origin, pid, Claim())
 
     def first_place(self, origin: Origin, pid: int) -> Place:

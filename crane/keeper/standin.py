@@ -1,7 +1,8 @@
 """What a shim starts when it has no keeper. Its stdin is a socket to that shim.
 
-Under `crane env` it is the keeper of that one process. For an app whose keeper has died, it does
-the one thing that cannot wait: it suspends the app when its host is drained.
+It is the keeper of that one process: under `crane env`, or if by the first OpenCL call `crane run`
+has ended or is another user's. For an app whose keeper dies later, it does the one thing that
+cannot wait: it suspends the app when its host is drained.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from crane.errors import CraneError
 from crane.keeper.plan import Plan, placement
@@ -19,19 +21,45 @@ from crane.wire.codec import Message
 from crane.wire.place import Notice
 
 
+def _plan(options: dict[str, Any], pid: int) -> Plan:
+    start, terms = placement(
+        options.get("on"),
+        options.get("device", ""),
+        options.get("pool"),
+        options.get("max_price"),
+        options.get("prefer", ""),
+    )
+    # It is a stem, since a service may have many processes and each has a keeper of its own.
+    name = options.get("name") or Path(f"/proc/{pid}/comm").read_text().strip()
+    direct, transport = options.get("direct", False), options.get("transport", "shm")
+    return Plan([name], None, start, terms, direct, transport)
+
+
+def _names_anothers_folder(variable: str) -> bool:
+    try:
+        return os.stat(os.environ.get(variable, "")).st_uid != os.geteuid()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+def _leave_the_launchers_files(options: dict[str, Any]) -> None:
+    """Its keys and pools are not this user's, so the app starts locally, and as this user's."""
+    for name in ("CRANE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "HOME"):
+        if _names_anothers_folder(name):
+            del os.environ[name]
+    if options.get("on", "local") != "local" or "pool" in options:
+        say("warning: this program has changed its user, so it starts on a local device.")
+        for name in ("on", "device", "pool", "max_price", "prefer"):
+            options.pop(name, None)
+
+
 def _keep(connection: socket.socket, enrolment: Message) -> None:
     try:
         options = json.loads(os.environ.get("CRANE_OPTIONS") or "{}")
-        start, terms = placement(
-            options.get("on"),
-            options.get("device", ""),
-            options.get("pool"),
-            options.get("max_price"),
-            options.get("prefer", ""),
-        )
-        # It is a stem, since a service may have many processes and each has a keeper of its own.
-        name = options.get("name") or Path(f"/proc/{enrolment.pid}/comm").read_text().strip()
-        Keeper(Plan([name], None, start, terms)).stand_in(connection, enrolment)
+        # That folder belongs to whoever ran `crane run` or `crane env`.
+        if _names_anothers_folder("CRANE_VENDORS"):
+            _leave_the_launchers_files(options)
+        Keeper(_plan(options, enrolment.pid)).stand_in(connection, enrolment)
     except (ValueError, AttributeError):
         problem = "CRANE_OPTIONS is damaged. Take it from `crane env` again"
         connection.sendall(Message("reply", status=1, text=problem).encode())

@@ -3,7 +3,7 @@
 import itertools
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from crane.errors import CraneError
@@ -73,8 +73,10 @@ class Ward:
             steward.refuge = refuge
             steward.wake()
 
-    def attend(self, place: Place, trace: str, vacate: Callable[[Place], None]) -> None:
-        """Raises OSError when the process has gone."""
+    def attend(
+        self, place: Place, limits: Mapping[int, bytes], trace: str, vacate: Callable[[Place], None]
+    ) -> None:
+        """`limits` are the pool's answers. Raises OSError when the process has gone."""
         origin, pool = self.origin, self._sites.pool
         welcome = Message(
             "welcome",
@@ -84,9 +86,10 @@ class Ward:
             trace=trace,
             note=origin.encode(),
         )
-        answers = [Message("answer", key=k, value=v) for k, v in self._sites.answers.items()]
+        answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
         greeting = [*answers, welcome, place.directions(origin.libraries)]
         self.place = place
+        self._sites.note_place(origin, place)
         try:
             self.connection.sendall(b"".join(message.encode() for message in greeting))
             if pool.partitions and place.route != "none":
@@ -120,6 +123,7 @@ class Ward:
     def _follow(self, moved: Message, vacate: Callable[[Place], None]) -> None:
         self.place = Place.decode(moved.note)
         vacate(Place.decode(moved.left))
+        self._sites.note_place(self.origin, self.place)
         if steward := self._steward:
             steward.wake()
 

@@ -76,6 +76,10 @@ class Origin(NamedTuple):
     """Random, and for life."""
     terms: Sequence[Any] = ()
     """The fields of its pool's Terms."""
+    settings: bytes = b""
+    """What its local workers inherit, encoded. Without any, they inherit from their maker."""
+    own_variables: Sequence[str] = ()
+    """The names of those that the app, and not its launcher, has set."""
 
     def encode(self) -> bytes:
         return pack(self._asdict())

@@ -56,10 +56,14 @@ class Offer:
         return (self.speed or 0.0) / (self.apps + 1)
 
 
-_local_devices = functools.cache(lambda libraries: local_devices(list(libraries)))
+_local_devices = functools.cache(
+    lambda libraries, settings: local_devices(list(libraries), settings=settings)
+)
 
 
-def devices_at(host: Host, libraries: Sequence[str], patience: float = ANSWER_SECONDS) -> list[Row]:
+def devices_at(
+    host: Host, libraries: Sequence[str], patience: float = ANSWER_SECONDS, settings: bytes = b""
+) -> list[Row]:
     """With no daemon to keep the accounts, the local devices count only this user's apps."""
     if host != LOCAL:
         rows: list[Row] = request(host, "devices", patience)
@@ -67,7 +71,7 @@ def devices_at(host: Host, libraries: Sequence[str], patience: float = ANSWER_SE
     closed = bool(detour.current())
     rows = [
         row | {"free_bytes": row["memory_bytes"], "apps": 0, "draining": closed}
-        for row in _local_devices(tuple(libraries))
+        for row in _local_devices(tuple(libraries), settings)
     ]
     for status in (app.status for app in apps.list_apps() if app.status):
         if status.place.host == "local" and status.state != "suspended":
@@ -133,7 +137,7 @@ class Market:
         try:
             if host == LOCAL and detour.current():  # Listing them would load a driver.
                 return "it is being drained"
-            return devices_at(host, self.origin.libraries, self.patience)
+            return devices_at(host, self.origin.libraries, self.patience, self.origin.settings)
         except CraneError as error:
             return str(error).rstrip(".")
 

@@ -14,11 +14,11 @@ DRIVER_SECONDS = 60
 
 def _choose(origin: Origin, had_cpu: bool, wanted: str) -> str | None:
     if wanted:
-        return wanted if local_devices(origin.libraries, wanted) else None
+        return wanted if local_devices(origin.libraries, wanted, origin.settings) else None
     targets = map(Target.parse, origin.targets)
     usual = next((target.selector for target in targets if target.host == LOCAL), "")
     for selector in dict.fromkeys([usual, ""]):
-        found = local_devices(origin.libraries, selector)
+        found = local_devices(origin.libraries, selector, origin.settings)
         # A CPU driver is ready before the GPU's, and must not catch an app that had a GPU.
         if devices := [device for device in found if had_cpu or device["type"] != "CPU"]:
             # An empty selector would stand for the usual one.
