@@ -142,6 +142,7 @@ class Control:
         self.paused = False
         self.call(Message("unpause"))
 
-    def commit(self, pause: int) -> float:
-        """Returns the length of the pause in seconds."""
-        return float(self.call(Message("commit", pause=pause))[0].value / 1e9)
+    def commit(self, pause: int, answers: dict[int, bytes]) -> float:
+        """Returns the length of the pause in seconds. The shim adds the answers to its own."""
+        packets = b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
+        return float(self.call(Message("commit", pause=pause, answers=packets))[0].value / 1e9)

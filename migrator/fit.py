@@ -1,18 +1,21 @@
 """Judges a destination by what the app really uses. A refusal names the object and the limit."""
 
+import re
 from collections import Counter
-from math import prod
 
-from crane.api.queries import LEAST, QUERIES
+from crane.api.queries import COMMON_BITS, LEAST, LEAST_EACH, MOST, QUERIES
 from crane.errors import CraneError, DoesNotFit, printable
-from crane.migrator import programs
+from crane.migrator import programs, rounding
+from crane.migrator.compiler import is_capability
+from crane.migrator.history import History
+from crane.migrator.launches import Kernel, Trial, name_of
 from crane.migrator.records import Records, allocation_size
 from crane.units import format_size
-from crane.wire.codec import Message
-from crane.wire.profile import Device
+from crane.wire.codec import Message, unpack_words
+from crane.wire.profile import Device, query_code
 from crane.wire.session import Reply
 
-_KERNEL_WORK_GROUP_SIZE, _KERNEL_LOCAL_MEM_SIZE, _BUILD_LOG = 0x11B0, 0x11B2, 0x1183
+_BUILD_LOG = 0x1183
 _OUT_OF_MEMORY = (-4, -5, -6)
 
 # By the image's type, the limits on each dimension of its extent.
@@ -33,6 +36,13 @@ _WARNED_OF = (
     "DEVICE_IMAGE_SUPPORT",
 )
 assert all(QUERIES[name][1] == LEAST for name in _WARNED_OF)
+
+# An app that has asked for one of these may rely on it in a way that no call shows.
+_FP_CONFIGS = ("DEVICE_SINGLE_FP_CONFIG", "DEVICE_DOUBLE_FP_CONFIG", "DEVICE_HALF_FP_CONFIG")
+_FP_BEHAVIOURS = {1: "CL_FP_DENORM", 2: "CL_FP_INF_NAN", 4: "CL_FP_ROUND_TO_NEAREST"}
+_WIDTHS = ("DEVICE_WARP_SIZE_NV", "DEVICE_WAVEFRONT_WIDTH_AMD")
+_SUB_GROUPS = "DEVICE_MAX_NUM_SUB_GROUPS"
+_FORWARD_PROGRESS = "DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS"
 
 
 class BeyondLimit(DoesNotFit):
@@ -61,11 +71,29 @@ def _first_error(log: bytes) -> str:
     return printable(line[:300]) or "no build log"
 
 
+def _numbers(answer: bytes) -> str:
+    return " x ".join(map(str, unpack_words(answer)))
+
+
+def _falls_short(rule: str, promised: bytes, real: bytes) -> str:
+    if rule == LEAST_EACH:
+        pairs = zip(unpack_words(real), unpack_words(promised), strict=False)
+        short = any(has < had for has, had in pairs)
+        return f"is {_numbers(real)}, not {_numbers(promised)}" if short else ""
+    had, has = (int.from_bytes(each, "little") for each in (promised, real))
+    if rule == COMMON_BITS and had & ~has:
+        return f"is {has:#x}, not {had:#x}"
+    short = (rule == LEAST and has < had) or (rule == MOST and 0 < had < has)
+    return f"is {has}, not {had}" if short else ""
+
+
 class Fit:
-    def __init__(self, records: Records, seen: list[Device], offered: list[Device]) -> None:
-        self._records = records
+    def __init__(
+        self, records: Records, seen: list[Device], offered: list[Device], history: History
+    ) -> None:
+        self._records, self._history = records, history
         self._seen, self._offered = seen, offered
-        self._functions: dict[int, Reply] = {}
+        self._kernels: dict[int, Kernel] = {}
         for query in ("DEVICE_ADDRESS_BITS", "DEVICE_ENDIAN_LITTLE"):
             if seen[0].number(query) != offered[0].number(query):
                 raise DoesNotFit(
@@ -84,6 +112,18 @@ class Fit:
     def _most(self, record: Message, query: str) -> int:
         return max(device.number(f"DEVICE_{query}") for device in self._devices_of(record))
 
+    def _was_taken(self, record: Message, devices: list[Device]) -> bool:
+        """A driver may take more than it says that it does, and then it does so again."""
+        return all(record.id <= self._history.visit_to(device).newest for device in devices)
+
+    def _has_held(self, record: Message, query: str) -> bool:
+        """The same for memory, of which two devices of one model may have different amounts."""
+        visits = [(each, self._history.visit_to(each)) for each in self._devices_of(record)]
+        return all(
+            record.id <= visit.newest and device.number(query) >= visit.memory[query]
+            for device, visit in visits
+        )
+
     def check(self, made: list[Message]) -> None:
         """All that can be told without making anything."""
         for record in made:
@@ -93,8 +133,12 @@ class Fit:
                 self._check_alignment(record)
             elif record.op == "create_image":
                 self._check_image(record)
-            if (size := allocation_size(record)) and size > self._most(
-                record, "MAX_MEM_ALLOC_SIZE"
+            elif record.op == "device_query":
+                self._check_query(record)
+            if (
+                (size := allocation_size(record))
+                and size > self._most(record, "MAX_MEM_ALLOC_SIZE")
+                and not self._has_held(record, "DEVICE_MAX_MEM_ALLOC_SIZE")
             ):
                 raise BeyondLimit(
                     f"it holds {_describe(record)}, and this device's largest allocation is "
@@ -106,11 +150,14 @@ class Fit:
     def _check_total_memory(self) -> None:
         live, count = self._records.live, len(self._offered)
         held: Counter[frozenset[int]] = Counter()
+        newest: dict[frozenset[int], Message] = {}
         for id, size in self._records.allocations().items():
-            held[frozenset(index % count for index in live[live[id].context].devices)] += size
+            indices = frozenset(index % count for index in live[live[id].context].devices)
+            held[indices] += size
+            newest[indices] = live[id]
         for indices, size in held.items():
             room = sum(self._device(index).number("DEVICE_GLOBAL_MEM_SIZE") for index in indices)
-            if size > room:
+            if size > room and not self._has_held(newest[indices], "DEVICE_GLOBAL_MEM_SIZE"):
                 raise BeyondLimit(
                     f"it holds {format_size(size)} of memory, and this device has "
                     f"{format_size(room)}."
@@ -120,15 +167,37 @@ class Fit:
         alignment = (
             min(d.number("DEVICE_MEM_BASE_ADDR_ALIGN") for d in self._devices_of(record)) // 8
         )
-        # A driver may take what it says that it does not, and then it does so again.
         same = self._seen[0].raw("DRIVER_IDENTITY") == self._offered[0].raw("DRIVER_IDENTITY")
-        if alignment and record.offset % alignment and not same:
+        taken = same or self._was_taken(record, self._devices_of(record))
+        if alignment and record.offset % alignment and not taken:
             raise BeyondLimit(
                 f"a sub-buffer starts at byte {record.offset}, and this device needs an alignment "
                 f"of {alignment} bytes."
             )
 
+    def _check_query(self, record: Message) -> None:
+        seen, device = self._seen[record.device], self._device(record.device)
+        for query in (*_FP_CONFIGS, *_WIDTHS, _FORWARD_PROGRESS):
+            if record.param != query_code(query):
+                continue
+            had, has = seen.number(query), device.number(query)
+            lost = [name for bit, name in _FP_BEHAVIOURS.items() if bit & had & ~has]
+            # Where the type itself is missing, a program that has it does not build.
+            if query in _FP_CONFIGS and has and lost:
+                raise BeyondLimit(
+                    f"the app was told that CL_{query} has {lost[0]}, and this device's does not."
+                )
+            if query in _WIDTHS and had not in map(device.number, _WIDTHS):
+                raise DoesNotFit(
+                    f"the app was told that CL_{query} is {had}, and its kernels may rely on so "
+                    "many work-items running in step. Choose a device of that width."
+                )
+            if query == _FORWARD_PROGRESS and had > has and device.number(_SUB_GROUPS):
+                raise BeyondLimit(f"the app was told that it has CL_{query}, which this lacks.")
+
     def _check_image(self, record: Message) -> None:
+        if self._was_taken(record, self._devices_of(record)):
+            return
         if not self._most(record, "IMAGE_SUPPORT"):
             raise BeyondLimit(f"it holds {_describe(record)}, and this device has no images.")
         for size, query in zip(record.extent, _IMAGE_LIMITS[record.type], strict=False):
@@ -152,15 +221,26 @@ class Fit:
             if form == "il" and not device.text("DEVICE_IL_VERSION"):
                 raise BeyondLimit("a program is SPIR-V, and this device takes none.")
 
+    def build_trials(self, builds: list[Message]) -> list[Trial]:
+        for build in builds:
+            seen, device = self._seen[build.device], self._device(build.device)
+            had, has = (each.number("DEVICE_SINGLE_FP_CONFIG") for each in (seen, device))
+            options = (recipe.options for _, recipe in programs.ingredients(build.recipe))
+            if had & ~has & rounding.CAPABILITY and rounding.OPTION.encode() in b" ".join(options):
+                return [rounding.trial(build.context)]
+        return []
+
     def check_outcome(self, record: Message, reply: Reply) -> None:
         """The destination's verdict on a record."""
         if record.op == "create_function" and not reply.status:
-            self._functions[record.id] = reply
+            build = self._records.live[record.build]
+            device = self._device(build.device)
+            self._kernels[record.id] = Kernel(record, reply.answers, build.context, device)
         if reply.status in _OUT_OF_MEMORY:
             raise driver_failure(f"making {_describe(record)}", reply.status)
         if record.op == "create_function" and (reply.status or reply.value != record.arguments):
             raise DoesNotFit(
-                f'kernel "{self._name(record)}" is missing, or has other parameters, when its '
+                f'kernel "{name_of(record)}" is missing, or has other parameters, when its '
                 "program is built for this device. Choose another device."
             )
         if not reply.status:
@@ -173,67 +253,51 @@ class Fit:
                 f"the format {record.order:#x}/{record.data_type:#x}, and this device does not "
                 f"support that (error {reply.status})."
             )
+        if record.op in ("create_sampler", "create_queue"):
+            raise DoesNotFit(
+                f"it holds {_describe(record)} of a kind that this device lacks "
+                f"(error {reply.status}). Choose another device."
+            )
         raise driver_failure(f"making {_describe(record)}", reply.status)
 
     def _build_failure(self, build: Message, reply: Reply) -> DoesNotFit:
-        error = _first_error(reply.answers.get(_BUILD_LOG, b""))
+        log = reply.answers.get(_BUILD_LOG, b"")
+        error = _first_error(log)
+        # These are the words of the directives in the executor's macros.c.
+        if b"poisoned" in log and (found := re.findall(rb"cannot honour (\w+)", log)):
+            names = sorted({name.decode() for name in found})
+            cause = f"a program tests {' or '.join(names)}, which this device cannot honour."
+            if all(is_capability(name) or name == "__IMAGE_SUPPORT__" for name in names):
+                return BeyondLimit(cause)
+            return DoesNotFit(f"{cause} Choose another device.")
         if self._lacks_fp64(build):
             return BeyondLimit(f"a program uses double, and this device has no fp64 ({error}).")
         return DoesNotFit(f"a program does not build there ({error}). Choose another device.")
 
     def _lacks_fp64(self, build: Message) -> bool:
-        has_fp64 = "cl_khr_fp64" in self._device(build.device).text("DEVICE_EXTENSIONS").split()
+        has_fp64 = "cl_khr_fp64" in self._device(build.device).extensions
         return not has_fp64 and programs.uses_fp64(build)
 
-    @staticmethod
-    def _name(function: Message) -> str:
-        return printable(function.name.decode(errors="replace"))
-
-    def check_usage(self, usage: Message) -> None:
-        """After its function has been made."""
-        function = self._records.live[usage.function]
-        device = self._device(self._records.live[function.build].device)
-        answers = self._functions[function.id].answers
-        kernel = f'kernel "{self._name(function)}"'
-        allowed = int.from_bytes(answers.get(_KERNEL_WORK_GROUP_SIZE, b""), "little")
-        if usage.promised > allowed:
-            raise BeyondLimit(
-                f"the app was told that {kernel} may run in work-groups of {usage.promised}, and "
-                f"this device allows {allowed}."
-            )
-        if usage.has_local and prod(usage.local) > allowed:
-            raise BeyondLimit(
-                f"{kernel} runs in work-groups of {prod(usage.local)}, and this device allows "
-                f"{allowed}."
-            )
-        widest = device.sizes("DEVICE_MAX_WORK_ITEM_SIZES")
-        for size, local, limit in zip(usage.size, usage.local, widest, strict=False):
-            if local > limit:
-                raise BeyondLimit(
-                    f"{kernel} runs in work-groups {local} wide, and this device allows {limit}."
-                )
-            if (
-                local
-                and size % local
-                and not device.number("DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT")
-            ):
-                raise BeyondLimit(f"{kernel} runs in uneven work-groups, which this device lacks.")
-        own = int.from_bytes(answers.get(_KERNEL_LOCAL_MEM_SIZE, b""), "little")
-        room = device.number("DEVICE_LOCAL_MEM_SIZE")
-        if usage.dimensions and own + usage.local_memory > room:
-            raise BeyondLimit(
-                f"{kernel} uses {format_size(own + usage.local_memory)} of local memory, and this "
-                f"device has {format_size(room)}."
-            )
+    def check_use(self, use: Message) -> list[Trial]:
+        """After its function has been made. Returns what only the driver can settle."""
+        kernel = self._kernels[use.function]
+        if self._was_taken(use, [kernel.device]):
+            return []
+        if use.op == "usage" and (objection := next(kernel.objections(use), None)):
+            raise BeyondLimit(objection)
+        return list(kernel.trials(use))
 
     def shortfalls(self) -> list[str]:
         """What the app has been promised and has not used, but might."""
+        live = self._records.live.values()
+        asked = {(each.device, each.param) for each in live if each.op == "device_query"}
         found: dict[str, None] = {}
         for index, seen in enumerate(self._seen):
             device = self._device(index)
-            for query in _WARNED_OF:
-                if device.number(query) < seen.number(query):
-                    found[f"CL_{query} is {device.number(query)}, not {seen.number(query)}"] = None
-            had, has = (set(each.text("DEVICE_EXTENSIONS").split()) for each in (seen, device))
-            found.update(dict.fromkeys(f"{name} is missing" for name in sorted(had - has)))
+            for query, (code, rule) in QUERIES.items():
+                told = query in _WARNED_OF or (index, code) in asked
+                if told and (difference := _falls_short(rule, seen.raw(query), device.raw(query))):
+                    found[f"CL_{query} {difference}"] = None
+            missing = sorted(set(seen.extensions) - set(device.extensions))
+            found.update(dict.fromkeys(f"{name} is missing" for name in missing))
         return list(found)

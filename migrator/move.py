@@ -212,7 +212,7 @@ class Move:
             self._copier.require_clean()
             faults.reach("copied")
         with self._meter.phase("commit"):
-            return control.commit(pause)
+            return self._stage.commit(pause)
 
     def _estimate(self) -> Report:
         """Sends a sample for the rate, and sees how much changes meanwhile."""

@@ -1,6 +1,6 @@
 """What in a program's recipe keeps it from moving."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from crane.errors import DoesNotFit, printable
 from crane.migrator import program_scan
@@ -38,6 +38,12 @@ def check_state_is_readable(build: Message, device: Device) -> None:
                 f'a program has the program-scope variable "{printable(variables[0])}", whose '
                 "value no OpenCL call can read. Keep it in a buffer, or declare it constant."
             )
+
+
+def tested_macros(builds: Iterable[Message]) -> set[str]:
+    recipes = (each for build in builds for each in ingredients(build.recipe))
+    sources = {recipe.text for form, recipe in recipes if form == "source"}
+    return {name for source in sources for name in program_scan.tested_macros(source)}
 
 
 def uses_fp64(build: Message) -> bool:

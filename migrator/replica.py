@@ -2,33 +2,43 @@
 
 from collections import defaultdict
 
-from crane.errors import CraneError, Unreachable
+from crane.errors import CraneError, DoesNotFit, Unreachable
 from crane.migrator.fit import Fit, driver_failure
+from crane.migrator.history import History
+from crane.migrator.launches import Trial
 from crane.migrator.records import Changes, Records, allocation_size
 from crane.wire.codec import Message
 from crane.wire.session import Session
 
 _MEMORY = ("create_buffer", "create_sub_buffer", "create_image")
+_USES = ("usage", "sub_group_query")
 _CLEAR_STEP = 256 << 20
 
 
 class Replica:
-    def __init__(self, records: Records, session: Session, fit: Fit) -> None:
+    def __init__(self, records: Records, session: Session, fit: Fit, history: History) -> None:
         self._records = records
         self._session = session
         self._fit = fit
+        self._history = history
         self._cold: list[Message] = []
 
     def apply(self, changes: Changes, clear_above: int) -> None:
         """Makes and frees objects. Allocations larger than `clear_above` start as zeros."""
         self._fit.check(changes.made)
+        builds = [record for record in changes.made if record.op == "build"]
+        self._history.learn_macros(builds)
+        for build in builds:
+            build.compiler = self._history.compiler(build.device)  # type: ignore[attr-defined]
         if changes.freed:
             self._session.call(Message("release", ids=changes.freed))
         # Programs are the likelier to be refused, and memory the dearer to have made in vain.
-        self._make([r for r in changes.made if r.op not in (*_MEMORY, "usage")])
-        for usage in (record for record in changes.made if record.op == "usage"):
-            self._fit.check_usage(usage)
-            self._cold.append(usage)
+        self._make([r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")])
+        trials = self._fit.build_trials(builds)
+        for use in (record for record in changes.made if record.op in _USES):
+            trials += self._fit.check_use(use)
+        self._try(trials)
+        self._cold += [record for record in changes.made if record.op == "usage"]
         self._make([record for record in changes.made if record.op in _MEMORY])
 
         clearing = [
@@ -48,6 +58,12 @@ class Replica:
         window = 1 if any(record.op == "build" for record in records) else 64
         for record, reply in zip(records, self._session.call_each(records, window), strict=True):
             self._fit.check_outcome(record, reply)
+
+    def _try(self, trials: list[Trial]) -> None:
+        replies = self._session.call_each(trial.request for trial in trials)
+        for trial, reply in zip(trials, replies, strict=True):
+            if not trial.passes(reply):
+                raise DoesNotFit(f"{trial.objection} Choose another device.")
 
     def warm(self, seconds: float) -> None:
         """Has the driver get ready for the launches that the app has been making."""

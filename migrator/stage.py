@@ -8,6 +8,7 @@ from crane.errors import CraneError
 from crane.migrator import apps, workers
 from crane.migrator.control import Control, Refusal
 from crane.migrator.fit import BeyondLimit, Fit
+from crane.migrator.history import History
 from crane.migrator.records import Records
 from crane.migrator.replica import Replica
 from crane.migrator.report import Meter
@@ -36,6 +37,7 @@ class Stage:
         self.watchdog = cleanup.enter_context(Watchdog(self.control))
         self.status = self.control.status()
         self.records = Records(self.control)
+        self.history = History(self.seen, self.records)
         self.destination_name = ""
         self._drain_seconds = DRAIN_SECONDS
 
@@ -52,7 +54,9 @@ class Stage:
     def open_source(self) -> Session:
         if self.status.state == "suspended":
             raise CraneError("it is suspended. `crane resume` brings it back, on any host.")
-        return self.open(self.status.place)
+        source = self.open(self.status.place)
+        self.history.runs_on(source)
+        return source
 
     def open_destination(
         self, target: Target, claim: Claim | None = None
@@ -73,8 +77,12 @@ class Stage:
         self.destination_name = devices[0].name
         if place.route != "direct":
             self.control.call(place.directions([]))
-        fit = Fit(self.records, self.seen, devices)
-        return session, fit, Replica(self.records, session, fit)
+        self.history.goes_to(devices)
+        fit = Fit(self.records, self.seen, devices, self.history)
+        return session, fit, Replica(self.records, session, fit, self.history)
+
+    def commit(self, pause: int) -> float:
+        return self.control.commit(pause, self.history.answers())
 
     def try_to_pause(self, limit: float | None = None) -> int | Refusal:
         self.meter.update()

@@ -22,9 +22,10 @@ from crane.wire.session import Session
 
 def _check_programs(stage: Stage) -> None:
     stage.records.refresh()
-    for record in stage.records.take_changes().made:
-        if record.op == "build":
-            programs.check_state_is_readable(record, stage.seen[record.device])
+    builds = [record for record in stage.records.take_changes().made if record.op == "build"]
+    for build in builds:
+        programs.check_state_is_readable(build, stage.seen[build.device])
+    stage.history.learn_macros(builds)
 
 
 def _remove_stale(path: Path, identity: bytes) -> None:
@@ -78,7 +79,7 @@ def suspend(
             faults.reach("copied")
         with meter.phase("commit"):
             try:
-                seconds = stage.control.commit(pause)
+                seconds = stage.commit(pause)
             except Refusal:
                 # After any other failure the commit may have taken, and this is the only copy.
                 path.unlink()
@@ -154,7 +155,7 @@ def resume(
             stage.records.refresh()
             replica.apply(stage.records.take_changes(), clear_above=0)
             faults.reach("copied")
-            stage.control.commit(pause)
+            stage.commit(pause)
         faults.reach("committed")
         # No other suspend has this token, so the file can never be used again.
         if not stage.status.place.kept:

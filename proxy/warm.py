@@ -61,7 +61,7 @@ class Warmer:
         local = launch.local
         if not launch.has_local:
             range_ = {"dimensions": launch.dimensions, "size": launch.size}
-            reply = self._executor.call(Message("choose_local_size", context=context, **range_))
+            reply = self._executor.call(Message("probe_launch", context=context, **range_))
             if reply.status:
                 return ""
             local = unpack_words(reply.text)

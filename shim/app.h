@@ -46,6 +46,7 @@ struct app {
 
     /* platform.c */
     struct answers profile;
+    struct map device_queries; /* a record of each that the app has made */
     cl_uint device_count;
     bool pooled;
 

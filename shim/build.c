@@ -54,12 +54,14 @@ cl_int build_run(struct build *build, struct build_fields fields)
     fields.context = build->object.parent->id;
     fields.device = build->device->index;
     fields.recipe = buffer_bytes(&build->recipe);
-    struct message message = {OP_BUILD, .build = fields};
+    struct message record = {OP_BUILD, .build = fields}, message = record;
     compiler_enter();
+    /* The wait may have let a move through, which is when the macros are learnt. */
+    message.build.compiler = answers_get(&app.profile, answer_key(CRANE_COMPILER, fields.device));
     cl_int status = ask_for(&message, &(struct request){.answers = &build->answers});
     compiler_leave();
     if (!status)
-        status = object_record(&build->object, &message);
+        status = object_record(&build->object, &record);
     if (!status) {
         build->status = CL_BUILD_SUCCESS;
         build->binary_type = (cl_uint)answers_number(&build->answers, CL_PROGRAM_BINARY_TYPE);

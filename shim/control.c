@@ -216,6 +216,10 @@ static enum refusal on_commit(struct controller *controller, const struct messag
     /* The lock was dropped for that, so the app may have gone on meanwhile. */
     if (!gate_is_closed())
         return REFUSAL_EXPIRED;
+    if (!platform_learn(message->commit.answers)) {
+        buffer_printf(&controller->text, "it is out of memory");
+        return REFUSAL_FAILED;
+    }
 
     /* This is the commit point. The source takes the destination's place, to be dropped. */
     struct link *source = app.link;

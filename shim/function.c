@@ -4,12 +4,18 @@
 /* Past this many, only a use that needs more than any before is worth a record. */
 #define MAX_USAGE 32
 
-static void free_function(struct function *function)
+static void free_records(struct map *records)
 {
     struct record *record;
-    for (size_t cursor = 0; (record = map_next(&function->usage, &cursor));)
+    for (size_t cursor = 0; (record = map_next(records, &cursor));)
         record_free(record);
-    map_free(&function->usage);
+    map_free(records);
+}
+
+static void free_function(struct function *function)
+{
+    free_records(&function->usage);
+    free_records(&function->sub_group_queries);
     if (function->record)
         record_free(function->record);
     answers_free(&function->answers);
@@ -21,6 +27,11 @@ void free_functions(struct build *build)
 {
     list_for_each_safe (struct function, function, &build->functions)
         free_function(function);
+}
+
+static bool mentions(const struct build *build, const char *word)
+{
+    return memmem(build->recipe.data, build->recipe.size, word, strlen(word));
 }
 
 static cl_int create_function(struct function *function)
@@ -46,6 +57,8 @@ static cl_int create_function(struct function *function)
     struct bytes required = answers_get(&function->answers, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
     if (required.size == sizeof(function->required_local))
         memcpy(function->required_local, required.data, required.size);
+    function->may_use_sub_groups =
+        mentions(function->build, "sub_group_") || mentions(function->build, "BuiltInSubgroup");
     return CL_SUCCESS;
 }
 
@@ -73,18 +86,54 @@ cl_int find_function(struct build *build, const char *name, struct function **fo
     return CL_SUCCESS;
 }
 
-void note_usage(struct function *function, uint64_t key, struct usage_fields usage)
+/* Returns whether the use needs more, by any measure, than all that came before. */
+static bool raise_demands(size_t *most, const struct usage_fields *usage)
 {
-    size_t items = usage.has_local ? usage.local[0] * usage.local[1] * usage.local[2] : 0;
-    bool needs_more = items > function->most_local_items || usage.promised ||
-                      usage.local_memory > function->most_local_memory;
-    if (map_get(&function->usage, key) || (function->usage.count >= MAX_USAGE && !needs_more))
-        return;
-    function->most_local_items = MAX(function->most_local_items, items);
-    function->most_local_memory = MAX(function->most_local_memory, usage.local_memory);
+    size_t demands[DEMANDS] = {
+        [DEMAND_ITEMS] = usage->local[0] * usage->local[1] * usage->local[2],
+        [DEMAND_LOCAL_MEMORY] = usage->local_memory,
+        [DEMAND_CONSTANT_SIZE] = usage->constant_size,
+    };
+    for (size_t i = 0; i < usage->dimensions; i++) {
+        size_t bits = 64 - (size_t)__builtin_clzl((usage->offset[i] + usage->size[i]) | 1);
+        demands[DEMAND_WIDTH + i] = usage->local[i];
+        demands[DEMAND_RANGE_BITS] = MAX(demands[DEMAND_RANGE_BITS], bits);
+        demands[DEMAND_UNEVEN] |= usage->local[i] && usage->size[i] % usage->local[i];
+    }
+    bool raised = false;
+    for (size_t i = 0; i < DEMANDS; i++) {
+        raised |= demands[i] > most[i];
+        most[i] = MAX(most[i], demands[i]);
+    }
+    return raised;
+}
+
+bool note_usage(struct function *function, uint64_t key, struct usage_fields usage)
+{
+    if (map_get(&function->usage, key) || (!raise_demands(function->most, &usage) &&
+                                           !usage.promised && function->usage.count >= MAX_USAGE))
+        return false;
     usage.id = new_id();
     usage.function = function->record->id;
-    struct record *record = record_new(usage.id, &(struct message){OP_USAGE, .usage = usage});
-    if (record && !map_put(&function->usage, key, record))
-        record_free(record);
+    record_keep(&function->usage, key, usage.id, &(struct message){OP_USAGE, .usage = usage});
+    return true;
+}
+
+cl_int ask_sub_group_info(struct function *function, struct sub_group_info_fields query,
+                          bool implied, struct buffer *answer)
+{
+    query.function = function->record->id;
+    cl_int status = ask_for(&(struct message){OP_SUB_GROUP_INFO, .sub_group_info = query},
+                            &(struct request){.text = answer});
+    uint64_t key = hash_mix(hash_mix(query.param, answer->size), implied);
+    for (size_t i = 0; i < word_count(query.input); i++)
+        key = hash_mix(key, word_at(query.input, i));
+    if (status || map_get(&function->sub_group_queries, key))
+        return status;
+    struct sub_group_query_fields record = {
+        new_id(), query.function, query.param, query.input, buffer_bytes(answer), implied,
+    };
+    record_keep(&function->sub_group_queries, key, record.id,
+                &(struct message){OP_SUB_GROUP_QUERY, .sub_group_query = record});
+    return CL_SUCCESS;
 }

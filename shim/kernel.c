@@ -181,8 +181,8 @@ static size_t work_group_limit(const struct function *function)
 {
     cl_device_id device = function->build->device;
     size_t own = answers_number(&function->answers, CL_KERNEL_WORK_GROUP_SIZE);
-    size_t pool = device_number(device, CRANE_KERNEL_WORK_GROUP_LIMIT);
-    return MIN(MIN(own, device->max_work_group), pool ? pool : own);
+    size_t usual = device_number(device, CRANE_KERNEL_WORK_GROUP_LIMIT);
+    return MIN(MIN(own, device->max_work_group), usual ? usual : own);
 }
 
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
@@ -230,14 +230,14 @@ cl_int clGetKernelSubGroupInfo(cl_kernel kernel, cl_device_id device,
     if (status || lacks_sub_groups(function->build->device))
         return status ? status : CL_INVALID_OPERATION;
     AUTO_BUFFER(answer);
-    struct message message = {
-        OP_SUB_GROUP_INFO,
-        .sub_group_info = {function->record->id,
-                           param,
-                           value ? capacity : sizeof(size_t[3]),
-                           {input, input ? input_size : 0}},
+    struct sub_group_info_fields query = {
+        .param = param,
+        .size = value ? capacity : sizeof(size_t[3]),
+        .input = {input, input ? input_size : 0},
     };
-    status = ask_for(&message, &(struct request){.text = &answer});
+    object_ref(kernel);
+    status = ask_sub_group_info(function, query, false, &answer);
+    object_unref(kernel);
     return status ? status
                   : info_bytes((struct info){capacity, value, size}, buffer_bytes(&answer));
 }

@@ -7,6 +7,17 @@
 
 #include "shim/program.h"
 
+/* The measures of a launch on which a device has a limit. */
+enum demand {
+    DEMAND_WIDTH, /* of a work-group, in each of three dimensions */
+    DEMAND_ITEMS = 3,
+    DEMAND_LOCAL_MEMORY,
+    DEMAND_CONSTANT_SIZE,
+    DEMAND_RANGE_BITS,
+    DEMAND_UNEVEN,
+    DEMANDS,
+};
+
 struct function {
     struct node node;
     struct build *build;
@@ -14,12 +25,14 @@ struct function {
     struct answers answers;
     cl_uint argument_count;
     uint8_t *kinds; /* enum argument, for each parameter */
+    bool may_use_sub_groups;
     size_t required_local[3];
 
     /* What the app has asked of it, which a destination must match. */
     struct map usage;
     uint64_t last_shape;
-    size_t most_local_items, most_local_memory;
+    size_t most[DEMANDS];
+    struct map sub_group_queries;
     char name[];
 };
 
@@ -38,7 +51,10 @@ struct _cl_kernel {
 
 /* function.c */
 cl_int find_function(struct build *build, const char *name, struct function **function);
-/* Records a use of the function, unless one with this key is on record. */
-void note_usage(struct function *function, uint64_t key, struct usage_fields usage);
+/* Records a use of the function, unless one with this key is on record. Says whether it did. */
+bool note_usage(struct function *function, uint64_t key, struct usage_fields usage);
+/* Asks the driver, and records its answer. `implied` is set if the app itself did not ask. */
+cl_int ask_sub_group_info(struct function *function, struct sub_group_info_fields query,
+                          bool implied, struct buffer *answer);
 
 size_t kernel_local_arguments(cl_kernel kernel);

@@ -198,6 +198,43 @@ static void judge_range(struct command *command, const struct function *function
     command->shape = shape;
 }
 
+static void note_launch(cl_kernel kernel, struct function *function,
+                        const struct launch_fields *launch, uint64_t shape)
+{
+    if (map_get(&function->usage, shape))
+        return;
+    struct usage_fields usage = {.dimensions = launch->dimensions,
+                                 .has_local = launch->has_local,
+                                 .local_memory = kernel_local_arguments(kernel)};
+    memcpy(usage.offset, launch->offset, sizeof(usage.offset));
+    memcpy(usage.size, launch->size, sizeof(usage.size));
+    memcpy(usage.local, launch->local, sizeof(usage.local));
+    AUTO_BUFFER(sizes);
+    for (cl_uint i = 0; i < function->argument_count; i++) {
+        struct argument_words argument = kernel->arguments[i];
+        buffer_add_word(&sizes, argument.kind == ARGUMENT_VALUE ? argument.size : 0);
+        cl_mem constant =
+            function->kinds[i] == ARGUMENT_READ_ONLY ? map_get(&app.by_id, argument.value) : NULL;
+        if (constant)
+            usage.constant_size = MAX(usage.constant_size, constant->size);
+    }
+    usage.argument_sizes = buffer_bytes(&sizes);
+    /* What a sub-group function gives depends on this size, even if the app never asks for it. */
+    if (note_usage(function, shape, usage) && function->may_use_sub_groups && app.link) {
+        AUTO_BUFFER(answer);
+        struct sub_group_info_fields query = {
+            .param = CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE,
+            .size = sizeof(size_t),
+            .input = {usage.local, usage.dimensions * sizeof(size_t)},
+        };
+        /* The driver picks the work-group, and may make it as large as it likes. */
+        size_t largest = answers_number(&function->answers, CL_KERNEL_WORK_GROUP_SIZE);
+        if (!usage.has_local)
+            query.input = BYTES_OF(largest);
+        ask_sub_group_info(function, query, true, &answer);
+    }
+}
+
 static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensions,
                      const size_t *offset, const size_t *size, const size_t *local)
 {
@@ -214,6 +251,11 @@ static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensio
         return CL_INVALID_GLOBAL_WORK_SIZE;
     if (kernel->unset)
         return CL_INVALID_KERNEL_ARGS;
+    size_t limit = command->queue->device->local_memory_limit;
+    if (limit && answers_number(&function->answers, CL_KERNEL_LOCAL_MEM_SIZE) +
+                         kernel_local_arguments(kernel) >
+                     limit)
+        return CL_OUT_OF_RESOURCES;
 
     struct launch_fields *fields = &command->message.launch;
     command->message.op = OP_LAUNCH;
@@ -241,14 +283,8 @@ static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensio
     if (!status)
         kernel->tries_memory = false;
     if (!status && function->last_shape != command->shape) {
-        struct usage_fields usage = {.dimensions = dimensions,
-                                     .has_local = fields->has_local,
-                                     .local_memory = kernel_local_arguments(kernel)};
-        memcpy(usage.offset, fields->offset, sizeof(usage.offset));
-        memcpy(usage.size, fields->size, sizeof(usage.size));
-        memcpy(usage.local, fields->local, sizeof(usage.local));
-        note_usage(function, command->shape, usage);
         function->last_shape = command->shape;
+        note_launch(kernel, function, fields, command->shape);
     }
     object_unref(kernel);
     return status;

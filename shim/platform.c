@@ -26,6 +26,18 @@ void platform_start(cl_uint device_count, const struct answers *pool)
     app.device_count = device_count;
 }
 
+bool platform_learn(struct bytes packets)
+{
+    for (struct message each; packet_take(&packets, &each) && each.op == OP_ANSWER;) {
+        if ((uint32_t)each.answer.key >= CRANE_DRIVER_IDENTITY &&
+            !answers_put(&app.profile, each.answer.key, each.answer.value))
+            return false;
+    }
+    for (cl_uint i = 0; i < app.device_count; i++)
+        devices[i].local_memory_limit = device_number(&devices[i], CRANE_LOCAL_MEMORY_LIMIT);
+    return true;
+}
+
 cl_device_id device_at(cl_uint index)
 {
     return &devices[index];
@@ -128,6 +140,23 @@ cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint capa
     return status;
 }
 
+void record_keep(struct map *records, uint64_t key, uint64_t id, const struct message *message)
+{
+    struct record *record = record_new(id, message);
+    if (record && !map_put(records, key, record))
+        record_free(record);
+}
+
+static void note_query(cl_device_id device, cl_device_info param)
+{
+    uint64_t key = answer_key(param, device->index);
+    if (map_get(&app.device_queries, key))
+        return;
+    uint64_t id = new_id();
+    record_keep(&app.device_queries, key, id,
+                &(struct message){OP_DEVICE_QUERY, .device_query = {id, device->index, param}});
+}
+
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param, size_t capacity, void *value,
                        size_t *size)
 {
@@ -139,7 +168,10 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param, size_t capacit
         return info_value(info, cl_platform_id, &the_platform);
     if (param < CL_DEVICE_TYPE || param >= CRANE_DRIVER_IDENTITY)
         return CL_INVALID_VALUE;
-    return info_answer(info, &app.profile, answer_key(param, device->index));
+    cl_int status = info_answer(info, &app.profile, answer_key(param, device->index));
+    if (!status && value)
+        note_query(device, param);
+    return status;
 }
 
 /* Root devices are not counted. */

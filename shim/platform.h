@@ -13,6 +13,7 @@ struct _cl_device_id {
     struct object object;
     cl_uint index;
     size_t max_work_group, max_work_items[3];
+    size_t local_memory_limit; /* zero if the driver can be left to check */
     struct device_clock clock;
 };
 
@@ -26,6 +27,8 @@ extern struct _cl_platform_id the_platform;
 
 /* `pool` holds the answers that a pool narrows. */
 void platform_start(cl_uint device_count, const struct answers *pool);
+/* Takes the answers that come with a commit. They are Crane's own, which the app cannot read. */
+bool platform_learn(struct bytes packets);
 cl_device_id device_at(cl_uint index);
 cl_int devices_of_type(cl_device_type type, struct device_list *list);
 
@@ -33,6 +36,9 @@ static inline uint64_t device_number(cl_device_id device, cl_uint param)
 {
     return answers_number(&app.profile, answer_key(param, device->index));
 }
+
+/* Records something that the app was told or allowed, under a key that is not in the map yet. */
+void record_keep(struct map *records, uint64_t key, uint64_t id, const struct message *message);
 
 bool device_list_has(const struct device_list *list, cl_device_id device);
 void device_list_add(struct device_list *list, cl_device_id device);

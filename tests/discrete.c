@@ -8,7 +8,7 @@
  * - an event's callback runs before its status is brought up to date.
  *
  * DISCRETE_WRAPS names the driver. With DISCRETE_OLD the device is also of OpenCL 1.2, has small
- * work-groups and 32-bit ranges, and cannot map much.
+ * work-groups, little constant memory and 32-bit ranges, and cannot map much.
  *
  * It patches the driver's own dispatch table, so that no object needs a wrapper.
  */
@@ -26,6 +26,7 @@
 #define ROOM ((size_t)200 << 20)
 #define OLD_MAP_SIZE ((size_t)1 << 20)
 #define OLD_WORK_GROUP ((size_t)16)
+#define OLD_CONSTANT_SIZE ((cl_ulong)64 << 10)
 #define MAX_GATES 256
 
 static cl_icd_dispatch real;
@@ -179,8 +180,21 @@ static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size,
     return buffer;
 }
 
+static bool overfills_constant_memory(cl_kernel kernel, cl_uint index, const cl_mem *buffer)
+{
+    cl_kernel_arg_address_qualifier space = 0;
+    size_t size = 0;
+    real.clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof(space), &space,
+                            NULL);
+    if (space == CL_KERNEL_ARG_ADDRESS_CONSTANT && buffer && *buffer)
+        real.clGetMemObjectInfo(*buffer, CL_MEM_SIZE, sizeof(size), &size, NULL);
+    return size > OLD_CONSTANT_SIZE;
+}
+
 static cl_int set_argument(cl_kernel kernel, cl_uint index, size_t size, const void *value)
 {
+    if (old && size == sizeof(cl_mem) && overfills_constant_memory(kernel, index, value))
+        return CL_OUT_OF_RESOURCES;
     if (index == 0) {
         if (unbacked && value && size == sizeof(cl_mem) && *(const cl_mem *)value == unbacked)
             uses_unbacked = kernel;
@@ -284,6 +298,15 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
                                                 count, waits, event);
 }
 
+/* An old device divides by way of the reciprocal, whatever it is asked. */
+static cl_int build(cl_program program, cl_uint count, const cl_device_id *devices,
+                    const char *options, void(CL_CALLBACK *notify)(cl_program, void *), void *data)
+{
+    if (old && options && strstr(options, "-cl-fp32-correctly-rounded-divide-sqrt"))
+        options = "-cl-kernel-arg-info -cl-fast-relaxed-math";
+    return real.clBuildProgram(program, count, devices, options, notify, data);
+}
+
 /* Queries */
 
 static cl_int device_info(cl_device_id device, cl_device_info param, size_t capacity, void *value,
@@ -300,6 +323,10 @@ static cl_int device_info(cl_device_id device, cl_device_info param, size_t capa
         *(cl_bool *)value = CL_FALSE;
     else if (old && param == CL_DEVICE_MAX_WORK_GROUP_SIZE)
         *(size_t *)value = OLD_WORK_GROUP;
+    else if (old && param == CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)
+        *(cl_ulong *)value = OLD_CONSTANT_SIZE;
+    else if (old && param == CL_DEVICE_SINGLE_FP_CONFIG)
+        *(cl_device_fp_config *)value &= ~CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     else if (old && param == CL_DEVICE_VERSION)
         memcpy((char *)value + strlen("OpenCL "), "1.2", sizeof(char[3]));
     return CL_SUCCESS;
@@ -327,6 +354,7 @@ static void patch(cl_icd_dispatch *table)
     table->clGetEventInfo = event_info;
     table->clCreateBuffer = create_buffer;
     table->clSetKernelArg = set_argument;
+    table->clBuildProgram = build;
     table->clGetDeviceInfo = device_info;
     /* An old driver's table ends before the entries of 2.0. */
     if (old)

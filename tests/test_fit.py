@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.drivers import INTEL, POCL, POCL_SMALL, RUSTICL
+from tests.drivers import DISCRETE_OLD, INTEL, POCL, POCL_SMALL, RUSTICL
 from tests.harness import sampled
 
 # By the arguments of needs.c: a device too small for what it takes on PoCL, and words to expect.
@@ -15,8 +15,9 @@ TOO_MUCH = {
     "fp64": (RUSTICL, ["fp64|double"]),
     "image_format": (RUSTICL, ["format"]),
     "alignment": (RUSTICL, ["sub-buffer", "512"]),
+    "denormals": (RUSTICL, ["CL_FP_DENORM"]),
 }
-FEATURES = ["fp64", "image_format"]
+FEATURES = ["fp64", "image_format", "denormals"]
 LIMITS = [need for need in TOO_MUCH if need not in FEATURES]
 
 
@@ -35,6 +36,78 @@ def test_a_refusal_names_object_limit_and_remedy(lab, need):
     app = lab.start(lab.program("needs", *need.split()))
     assert app.next_stop(), app.stderr
     expect_refusal(app, lab.serve(smaller), *words, "--pool")
+
+
+@pytest.mark.long
+def test_a_range_beyond_32_bits_needs_a_device_that_counts_so_far(lab):
+    app = lab.start(lab.program("needs", "late_offset"))
+    app.next_stop()
+    app.move(lab.serve(INTEL))
+    expect_refusal(app, lab.serve(DISCRETE_OLD), "advance", str(2**33))
+
+
+@pytest.mark.long
+def test_correct_rounding_needs_a_device_that_gives_it(lab):
+    """Neither of these two says that it does."""
+    app = lab.start(lab.program("needs", "rounding"))
+    app.next_stop()
+    app.move(lab.serve(INTEL))
+    expect_refusal(app, lab.serve(DISCRETE_OLD), "-cl-fp32-correctly-rounded-divide-sqrt")
+
+
+@pytest.mark.long
+def test_a_limit_that_the_driver_does_not_enforce_is_no_obstacle(lab):
+    lab.start(lab.program("needs", "constant_buffer")).tour([INTEL])
+
+
+@pytest.mark.long
+def test_a_limit_on_constant_memory_that_it_does_enforce_is(lab):
+    app = lab.start(lab.program("needs", "constant_buffer"))
+    app.next_stop()
+    expect_refusal(app, lab.serve(DISCRETE_OLD), "advance", "MAX_CONSTANT_BUFFER_SIZE")
+
+
+@pytest.mark.parametrize(
+    ("need", "driver"),
+    [
+        ("sub_group_query", POCL),
+        pytest.param("sub_group_query", INTEL, marks=pytest.mark.long),
+        pytest.param("sub_group_function", INTEL, marks=pytest.mark.long),
+    ],
+    ids=str,
+)
+def test_sub_groups_keep_their_size(lab, need, driver):
+    def width(lanes):
+        return {"CL_CONFIG_CPU_VECTORIZER_MODE": lanes}
+
+    app = lab.start(lab.program("needs", need), driver=INTEL, env=width(8))
+    assert app.next_stop(), app.stderr
+    expect_refusal(app, lab.serve(driver, env=width(4)), "advance", "SUB_GROUP_SIZE")
+
+
+def test_an_app_returns_to_a_driver_that_took_more_than_it_says(lab):
+    """rusticl reports 32 as a kernel's work-group size, and runs 1024."""
+    app = lab.start(lab.program("needs", "work_group"), driver=RUSTICL)
+    app.next_stop()
+    app.move(lab.serve(POCL))
+    lab.crane("suspend", app.name).succeeded()
+    lab.crane("resume", app.name, "--to", lab.serve(RUSTICL)).succeeded()
+    app.finish()
+
+
+@pytest.mark.long
+def test_a_kernel_made_elsewhere_is_promised_only_what_the_first_device_gives(lab):
+    lab.start(lab.program("needs", "late_kernel_limit"), driver=RUSTICL).tour([POCL, RUSTICL])
+
+
+@pytest.mark.long
+def test_local_memory_that_was_only_promised_gives_a_warning_and_then_an_error(lab):
+    """PoCL itself would end the worker."""
+    plenty = {"CL_CONFIG_CPU_FORCE_LOCAL_MEM_SIZE": "64MB"}
+    app = lab.start(lab.program("needs", "late_local_memory"), driver=INTEL, env=plenty)
+    app.next_stop()
+    assert "CL_DEVICE_LOCAL_MEM_SIZE" in str(app.move(lab.serve(POCL)).json["warnings"])
+    assert app.finish() == "-5\nok\n"
 
 
 def test_a_program_scope_variable_cannot_move(lab):
@@ -80,7 +153,7 @@ def test_a_pool_lowers_the_limit_of_a_kernel(lab):
     app.finish()
 
 
-@pytest.mark.parametrize("need", FEATURES)
+@pytest.mark.parametrize("need", sampled(FEATURES, "fp64", "image_format"))
 def test_a_pool_hides_what_one_member_lacks(lab, need):
     smaller = lab.serve(TOO_MUCH[need][0])
     result = lab.start(lab.program("needs", need), "--pool", f"local,{smaller}").wait()

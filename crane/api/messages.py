@@ -85,7 +85,7 @@ MESSAGES = [
     Message(25, "create_sampler", EXECUTOR, id=NUMBER, context=NUMBER, normalized=NUMBER,
             addressing=NUMBER, filter=NUMBER),
     Message(26, "build", EXECUTOR, id=NUMBER, context=NUMBER, device=NUMBER, inputs=WORDS,
-            recipe=BYTES, driver=BYTES, native=BYTES),
+            recipe=BYTES, driver=BYTES, native=BYTES, compiler=BYTES),
     Message(27, "create_function", EXECUTOR, id=NUMBER, build=NUMBER, name=BYTES, arguments=NUMBER),
     Message(28, "release", EXECUTOR, ids=WORDS),
 
@@ -130,7 +130,8 @@ MESSAGES = [
     Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER),
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
     Message(65, "clear", EXECUTOR, memory=NUMBER, offset=NUMBER, size=NUMBER),
-    Message(66, "choose_local_size", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE),
+    Message(66, "probe_launch", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE,
+            offset=TRIPLE, source=BYTES, options=BYTES, constant_sizes=WORDS, value_size=NUMBER),
     Message(67, "settle", EXECUTOR),
 
     # Between a shim and its keeper. A note is Python's own, and the shim only keeps it.
@@ -152,7 +153,7 @@ MESSAGES = [
             public_key=BYTES, secret_key=BYTES, libraries=BYTES, selector=BYTES, note=BYTES),
     Message(85, "pause", CONTROL, deadline_ms=NUMBER),
     Message(86, "unpause", CONTROL),
-    Message(87, "commit", CONTROL, pause=NUMBER),
+    Message(87, "commit", CONTROL, pause=NUMBER, answers=BYTES),
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, place_note=BYTES, device=BYTES),
@@ -160,10 +161,18 @@ MESSAGES = [
 
     # Stored only. `usage` is a record of what the app has asked of a kernel.
     Message(100, "usage", OTHER, id=NUMBER, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,
-            offset=TRIPLE, size=TRIPLE, local=TRIPLE, local_memory=NUMBER, promised=NUMBER),
+            offset=TRIPLE, size=TRIPLE, local=TRIPLE, local_memory=NUMBER, promised=NUMBER,
+            constant_size=NUMBER, argument_sizes=WORDS),
     Message(101, "recipe", OTHER, form=NUMBER, stage=NUMBER, text=BYTES, options=BYTES,
             constants=WORDS, inputs=BYTES, driver=BYTES),
     Message(102, "envelope", OTHER, binary_type=NUMBER, recipe=BYTES, driver=BYTES, native=BYTES),
+    # The macros that the app's compiler predefines. `languages` has a bit for each major version.
+    Message(103, "compiler", OTHER, driver=BYTES, default_language=NUMBER, macros=BYTES),
+    Message(104, "macro", OTHER, name=BYTES, languages=NUMBER, value=BYTES, needs_device=NUMBER),
+    # Records of what the app has been told. One that is `implied` it did not ask, but relies on.
+    Message(105, "device_query", OTHER, id=NUMBER, device=NUMBER, param=NUMBER),
+    Message(106, "sub_group_query", OTHER, id=NUMBER, function=NUMBER, param=NUMBER, input=BYTES,
+            answer=BYTES, implied=NUMBER),
 ]
 # fmt: on
 

@@ -79,6 +79,9 @@ QUERIES: dict[str, tuple[int, str]] = {
     "DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT": (0x1068, LEAST),
     "DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT": (0x1069, LEAST),
     "DEVICE_OPENCL_C_FEATURES": (0x106F, COMMON_NAMES),
+    "DEVICE_WARP_SIZE_NV": (0x4003, OWN),
+    "DEVICE_WAVEFRONT_WIDTH_AMD": (0x4043, OWN),
+    "DEVICE_SUB_GROUP_SIZES_INTEL": (0x4108, OWN),
 }
 """The queries that Python reads or that a pool narrows. Others in the ranges below are OWN."""
 
@@ -136,9 +139,12 @@ HIDDEN_FEATURES = ["__opencl_c_pipes", "__opencl_c_device_enqueue"]
 
 OWN_KEYS = {
     "DRIVER_IDENTITY": 0xC000,  # names what a native binary is good for
-    "KERNEL_WORK_GROUP_LIMIT": 0xC001,  # in a pool: the most that any kernel is promised
+    "KERNEL_WORK_GROUP_LIMIT": 0xC001,  # the most that any kernel is promised
     "ARGUMENT_KIND": 0xC002,
     "DEVICE_NUMBER": 0xC003,
+    "COMPILER": 0xC004,  # its macros: in a pool, or once the app has left its first driver
+    "VISITS": 0xC005,  # the models on which the app has run
+    "LOCAL_MEMORY_LIMIT": 0xC006,  # for the shim to enforce, where the driver does not
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

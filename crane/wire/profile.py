@@ -1,5 +1,7 @@
 """What devices answer to queries."""
 
+import re
+import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ from crane.wire.codec import Message, unpack_words
 from crane.wire.session import Executor
 
 _TYPES = {4: "GPU", 2: "CPU", 8: "accelerator"}
+NAME_VERSION = struct.Struct("<I64s")
 
 
 def query_code(name: str) -> int:
@@ -37,6 +40,27 @@ class Device(NamedTuple):
     @property
     def name(self) -> str:
         return self.text("DEVICE_NAME")
+
+    @property
+    def version(self) -> int:
+        """120 for OpenCL 1.2."""
+        found = re.search(r"(\d)\.(\d)", self.text("DEVICE_VERSION"))
+        return int(f"{found[1]}{found[2]}0") if found else 120
+
+    @property
+    def extensions(self) -> list[str]:
+        return self.text("DEVICE_EXTENSIONS").split()
+
+    @property
+    def features(self) -> list[str]:
+        entries = NAME_VERSION.iter_unpack(self.raw("DEVICE_OPENCL_C_FEATURES"))
+        return [name.partition(b"\0")[0].decode(errors="replace") for _, name in entries]
+
+    @property
+    def languages(self) -> list[int]:
+        """The versions of OpenCL C, which devices before 3.0 do not list."""
+        entries = NAME_VERSION.iter_unpack(self.raw("DEVICE_OPENCL_C_ALL_VERSIONS"))
+        return [(version >> 22) * 100 + (version >> 12 & 0x3FF) * 10 for version, _ in entries]
 
     @property
     def is_pocl(self) -> bool:

@@ -3,12 +3,12 @@
 import functools
 import operator
 import re
-import struct
 from collections.abc import Callable, Sequence
 
 from crane.api import queries
+from crane.migrator.compiler import Compiler
 from crane.wire.codec import pack_words, unpack_words
-from crane.wire.profile import Device, answer_key, query_code
+from crane.wire.profile import NAME_VERSION, Device, answer_key, query_code
 
 _ACCESSES = (1 << 0, 1 << 1, 1 << 2, 1 << 12)  # in the order of the keys of IMAGE_FORMATS
 _IMAGE_TYPES = range(0x10F1, 0x10F7)
@@ -18,7 +18,6 @@ FORMAT_KEYS = {
     for type in _IMAGE_TYPES
 }
 KERNEL_LIMIT = query_code("KERNEL_WORK_GROUP_LIMIT")
-_NAME_VERSION = struct.Struct("<I64s")
 _VERSION = re.compile(rb"\d\.\d")
 
 
@@ -34,16 +33,16 @@ def _common(values: Sequence[bytes], size: int, identify: Callable[[bytes], obje
 
 
 def _name_and_version(entry: bytes) -> tuple[bytes, int]:
-    version, name = _NAME_VERSION.unpack(entry)
+    version, name = NAME_VERSION.unpack(entry)
     return name.partition(b"\0")[0], version
 
 
 def _narrow(rule: str, values: Sequence[bytes]) -> bytes:
     own = values[0]
     if rule == queries.COMMON_NAMES:
-        return _common(values, _NAME_VERSION.size, lambda entry: _name_and_version(entry)[0])
+        return _common(values, NAME_VERSION.size, lambda entry: _name_and_version(entry)[0])
     if rule == queries.COMMON_VERSIONS:
-        return _common(values, _NAME_VERSION.size, _name_and_version)
+        return _common(values, NAME_VERSION.size, _name_and_version)
     if rule == queries.COMMON_WORDS:
         lists = [value.rstrip(b"\0").split() for value in values]
         return b" ".join(word for word in lists[0] if all(word in each for each in lists)) + b"\0"
@@ -69,11 +68,16 @@ def narrow(seen: Sequence[Device], others: Sequence[Device]) -> dict[int, bytes]
     """The answers that replace those of the devices on which the app starts."""
     rules = {code: rule for code, rule in queries.QUERIES.values() if rule != queries.OWN}
     rules[KERNEL_LIMIT] = queries.LEAST
-    answers = {}
+    answers: dict[int, bytes] = {}
     for index, device in enumerate(seen):
-        for code in rules.keys() & device.answers.keys():
-            values = [each.answers.get(code, b"") for each in (device, *others)]
-            answers[answer_key(code, index)] = _narrow(rules[code], values)
+        narrowed = {
+            code: _narrow(rules[code], [each.answers.get(code, b"") for each in (device, *others)])
+            for code in rules.keys() & device.answers.keys()
+        }
+        packet = device.raw("COMPILER")
+        compiler = Compiler.decode(packet) if packet else Compiler.implied_by(device)
+        narrowed[query_code("COMPILER")] = compiler.within(Device(narrowed)).encode()
+        answers |= {answer_key(code, index): value for code, value in narrowed.items()}
     for key in FORMAT_KEYS:
         answers[key] = _common([each.answers[key] for each in (*seen, *others)], 8, bytes)
     return answers
@@ -84,7 +88,7 @@ def without_fp64(device: Device) -> Device:
     words = device.raw("DEVICE_EXTENSIONS").rstrip(b"\0").split()
     answers[query_code("DEVICE_EXTENSIONS")] = b" ".join(w for w in words if b"fp64" not in w)
     for query in ("DEVICE_EXTENSIONS_WITH_VERSION", "DEVICE_OPENCL_C_FEATURES"):
-        entries = _split(device.raw(query), _NAME_VERSION.size)
+        entries = _split(device.raw(query), NAME_VERSION.size)
         answers[query_code(query)] = b"".join(each for each in entries if b"fp64" not in each)
     for query in filter(lambda name: "DOUBLE" in name, queries.QUERIES):
         answers[query_code(query)] = bytes(len(device.raw(query)))

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from crane.errors import CraneError
+from crane.migrator.compiler import Probe
 from crane.migrator.pools import cache
 from crane.migrator.pools.narrowing import FORMAT_KEYS, KERNEL_LIMIT, narrow, without_fp64
 from crane.migrator.pools.pool import Member
 from crane.wire.address import Target
-from crane.wire.codec import Message, member, pack_words
+from crane.wire.codec import Message, pack_words
 from crane.wire.place import Place
 from crane.wire.profile import Device, query_code, select_devices
 from crane.wire.session import Session
 
 Acquire = Callable[[Target], Place]
 
-_KERNEL_WORK_GROUP_SIZE = 0x11B0
 _DECLARED = {
     "memory": ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE"),
     "largest_allocation": ("DEVICE_MAX_MEM_ALLOC_SIZE",),
@@ -29,19 +29,16 @@ _DECLARED = {
 
 
 def _complete(session: Session, device: Device, index: int) -> None:
-    """Adds what only a context can tell: the image formats, and the limit on a simple kernel."""
-    context, build, function = range(3 * index + 1, 3 * index + 4)
+    """Adds what only a context can tell: image formats, macros, and a simple kernel's limit."""
+    context = index + 1
     session.call(Message("create_context", id=context, devices=[index]))
     for key, (flags, type) in FORMAT_KEYS.items():
         reply = session.call(Message("image_formats", context=context, flags=flags, type=type))
         device.answers[key] = reply.text
-    source = "kernel void probe(global int *out) { *out = 0; }"
-    recipe = Message("recipe", form=member("form", "source"), text=source).encode()
-    session.call(Message("build", id=build, context=context, device=index, recipe=recipe))
-    reply = session.call(Message("create_function", id=function, build=build, name="probe"))
-    device.answers[KERNEL_LIMIT] = reply.answers.get(
-        _KERNEL_WORK_GROUP_SIZE, device.raw("DEVICE_MAX_WORK_GROUP_SIZE")
-    )
+    probe = Probe(session, context, index)
+    if compiler := probe.read(device):
+        device.answers[query_code("COMPILER")] = compiler.encode()
+    device.answers[KERNEL_LIMIT] = probe.kernel_limit or device.raw("DEVICE_MAX_WORK_GROUP_SIZE")
 
 
 def _look_at(target: Target, acquire: Acquire) -> list[Device]:

@@ -6,7 +6,13 @@ loses data while a false alarm only refuses a move, so doubt counts as a variabl
 """
 
 from crane.migrator.program_scan.doubt import UNREADABLE
-from crane.migrator.program_scan.source import program_variables_in_source, uses_fp64
+from crane.migrator.program_scan.source import program_variables_in_source, tested_macros, uses_fp64
 from crane.migrator.program_scan.spirv import program_variables_in_il
 
-__all__ = ["UNREADABLE", "program_variables_in_il", "program_variables_in_source", "uses_fp64"]
+__all__ = [
+    "UNREADABLE",
+    "program_variables_in_il",
+    "program_variables_in_source",
+    "tested_macros",
+    "uses_fp64",
+]

@@ -12,6 +12,16 @@ from crane.migrator.program_scan.text import strip_source
 
 _SPARE_EFFORT = 200_000  # tokens to spend on mixes of branches that were each read already
 
+# Those that may differ between drivers, and not with the options or the place in the source.
+_PREDEFINED = re.compile(
+    rb"\b(?!__(?:has_|is_|building_|cplusplus|OPENCL_CPP|(?:FAST|FINITE)\w*_MATH|OPTIMIZE|NO_INLINE"
+    rb"|(?:LINE|FILE|COUNTER|INCLUDE_LEVEL|VA_ARGS|VA_OPT)__))"
+    rb"(?:__|cl_(?=\w+_)|cles_|POCL_|DBL_|HALF_)\w+"
+)
+_CONDITION = re.compile(rb"#[ \t]*(?:el)?if(?:n?def)?\b((?:[^\\\n]|\\\r?\n?)*)")
+_DEFINITION = re.compile(rb"#[ \t]*define[ \t]+((?:__|cl_|cles_|POCL_|DBL_|HALF_)\w+)")
+_COMMENT_OR_QUERY = re.compile(rb"(?m)//.*|/\*.*?(?:\*/|$)|__has_\w+\s*\([^)]*\)")
+
 
 def _readings(program: Program) -> Iterator[tuple[list[str], bool]]:
     """The variables under each set of guesses, and whether it got past every #error.
@@ -62,6 +72,13 @@ def program_variables_in_source(source: bytes, options: str) -> list[str]:
     # The program did build. If no reading does, a driver knows a macro that is unknown here.
     plausible = [names for names, builds in readings if builds] or [names for names, _ in readings]
     return list(dict.fromkeys(name for names in plausible for name in names))
+
+
+def tested_macros(source: bytes) -> set[str]:
+    """The names in any condition that a driver may define, and that the source does not."""
+    conditions = _COMMENT_OR_QUERY.sub(b" ", b"\n".join(_CONDITION.findall(source)))
+    names = set(_PREDEFINED.findall(conditions)) - set(_DEFINITION.findall(source))
+    return {name.decode() for name in names}
 
 
 def uses_fp64(source: bytes) -> bool:

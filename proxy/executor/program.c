@@ -1,5 +1,5 @@
 /* Builds: one recipe, made into one program for one device. A build never changes. */
-#include "proxy/executor/state.h"
+#include "proxy/executor/macros.h"
 
 /* Without this, nothing tells a kernel's pointers from its 8-byte values. */
 #define ARGUMENT_INFO "-cl-kernel-arg-info"
@@ -7,6 +7,7 @@
 struct target {
     cl_context context;
     const struct device *device;
+    struct bytes compiler;
 };
 
 static cl_program from_binary(struct target target, struct bytes binary, cl_int *status)
@@ -54,6 +55,35 @@ static cl_int run_stage(struct target target, cl_program program, uint64_t stage
         return CL(clCompileProgram, program, 1, &target.device->id, options.data, 0, NULL, NULL,
                   NULL, NULL);
     return CL(clBuildProgram, program, 1, &target.device->id, options.data, NULL, NULL);
+}
+
+static cl_program from_source(struct target target, const struct recipe_fields *recipe,
+                              cl_int *status)
+{
+    static const char byte_order_mark[] = {'\xef', '\xbb', '\xbf'};
+    AUTO_PINS(pins);
+    AUTO_BUFFER(options);
+    bool pinned = pins_for_source(&pins, target.device, target.compiler, recipe);
+    /* A length of zero would mean a NUL-terminated source. */
+    struct bytes text = recipe->text.size ? recipe->text : text_bytes("\n");
+    if (pins.directives.size) {
+        bool marked = text.size >= sizeof(byte_order_mark) &&
+                      !memcmp(text.data, byte_order_mark, sizeof(byte_order_mark));
+        buffer_add(&pins.directives, bytes_from(text, marked ? sizeof(byte_order_mark) : 0));
+        text = buffer_bytes(&pins.directives);
+    }
+    buffer_add(&options, recipe->options);
+    buffer_add(&options, buffer_bytes(&pins.options));
+    if (!pinned || pins.directives.failed || options.failed) {
+        *status = CL_OUT_OF_HOST_MEMORY;
+        return NULL;
+    }
+    const char *source = text.data;
+    cl_program program =
+        CL(clCreateProgramWithSource, target.context, 1, &source, &text.size, status);
+    if (!*status)
+        *status = run_stage(target, program, recipe->stage, buffer_bytes(&options));
+    return program;
 }
 
 static cl_program follow_recipe(struct target target, const struct recipe_fields *recipe,
@@ -109,14 +139,10 @@ static cl_program link_inputs(struct target target, const struct recipe_fields *
 static cl_program follow_recipe(struct target target, const struct recipe_fields *recipe,
                                 struct bytes ready_inputs, size_t depth, cl_int *status)
 {
-    /* A length of zero would mean a NUL-terminated source. */
-    struct bytes text = recipe->text.size ? recipe->text : text_bytes("\n");
-    const char *source = text.data;
     cl_program program;
     switch (recipe->form) {
     case FORM_SOURCE:
-        program = CL(clCreateProgramWithSource, target.context, 1, &source, &text.size, status);
-        break;
+        return from_source(target, recipe, status);
     case FORM_IL:
         program = from_il(target, recipe, status);
         break;
@@ -134,11 +160,28 @@ static cl_program follow_recipe(struct target target, const struct recipe_fields
     return program;
 }
 
+/* A native binary is good only for the same driver, and only under the same macros. */
+static void add_pins(struct buffer *identity, struct target target, struct bytes recipes,
+                     size_t depth)
+{
+    for (struct message each; packet_take(&recipes, &each) && each.op == OP_RECIPE;) {
+        AUTO_PINS(pins);
+        if (each.recipe.form == FORM_LINK && depth < MAX_RECIPE_DEPTH)
+            add_pins(identity, target, each.recipe.inputs, depth + 1);
+        else if (each.recipe.form == FORM_SOURCE)
+            identity->failed |=
+                !pins_for_source(&pins, target.device, target.compiler, &each.recipe);
+        buffer_add(identity, buffer_bytes(&pins.directives));
+        buffer_add(identity, buffer_bytes(&pins.options));
+    }
+}
+
 struct build_job {
     struct job job;
     uint64_t id;
     struct target target;
-    struct buffer recipe, native, inputs;
+    struct buffer recipe, compiler, inputs;
+    struct buffer native, native_identity, identity;
     cl_program program;
 };
 
@@ -152,7 +195,15 @@ static void wait_build(struct job *base)
         return;
     }
     const struct recipe_fields *recipe = &message.recipe;
-    if (job->native.size) {
+    buffer_add(&job->identity, text_bytes(job->target.device->identity));
+    add_pins(&job->identity, job->target, buffer_bytes(&job->recipe), 0);
+    if (job->identity.failed || job->compiler.failed) {
+        base->status = CL_OUT_OF_HOST_MEMORY;
+        return;
+    }
+    /* Some drivers end the process on another's binary. */
+    if (job->native.size &&
+        bytes_equal(buffer_bytes(&job->native_identity), buffer_bytes(&job->identity))) {
         job->program = from_binary(job->target, buffer_bytes(&job->native), &base->status);
         if (!base->status)
             base->status =
@@ -171,6 +222,7 @@ static void destroy_build(struct executor *executor, struct object *object)
     (void)executor;
     struct build *build = (struct build *)object;
     CL(clReleaseProgram, build->handle);
+    buffer_free(&build->identity);
 }
 
 static void describe_build(struct client *client, uint64_t tag, struct build *build, bool built)
@@ -201,6 +253,8 @@ static void end_build(struct job *base)
         build->context = (struct context *)base->subject;
         build->device = job->target.device;
         build->handle = job->program;
+        build->identity = job->identity;
+        job->identity = (struct buffer){0};
         describe_build(base->client, base->tag, build, !base->status);
         base->status = object_add(base->client->executor, build, job->id, base->status);
     } else if (!base->status) {
@@ -209,7 +263,10 @@ static void end_build(struct job *base)
     send_reply(base->client, base->tag, (struct reply_fields){.status = base->status});
     release_programs(&job->inputs);
     buffer_free(&job->recipe);
+    buffer_free(&job->compiler);
     buffer_free(&job->native);
+    buffer_free(&job->native_identity);
+    buffer_free(&job->identity);
 }
 
 struct job *run_build(struct client *client, const struct message *message)
@@ -223,11 +280,12 @@ struct job *run_build(struct client *client, const struct message *message)
     if (!job)
         return NULL;
     job->id = fields->id;
-    job->target = (struct target){context->handle, device_for(executor, fields->device)};
     buffer_add(&job->recipe, fields->recipe);
-    /* Some drivers end the process on another's binary. */
-    if (bytes_equal(fields->driver, text_bytes(job->target.device->identity)))
-        buffer_add(&job->native, fields->native);
+    buffer_add(&job->compiler, fields->compiler);
+    buffer_add(&job->native, fields->native);
+    buffer_add(&job->native_identity, fields->driver);
+    job->target = (struct target){context->handle, device_for(executor, fields->device),
+                                  buffer_bytes(&job->compiler)};
     for (size_t i = 0; i < word_count(fields->inputs); i++) {
         struct build *input = object_find(executor, word_at(fields->inputs, i), KIND_BUILD);
         if (!buffer_reserve(&job->inputs, sizeof(cl_program)))
@@ -270,7 +328,7 @@ static void end_binary(struct job *base)
     for (size_t i = 0; !base->status && !binary.size && i < MAX_DEVICES; i++)
         binary = (struct bytes){job->binaries[i], job->sizes[i]};
     send_answer(base->client, base->tag, CRANE_DRIVER_IDENTITY,
-                text_bytes(((struct build *)base->subject)->device->identity));
+                buffer_bytes(&((struct build *)base->subject)->identity));
     send_reply(base->client, base->tag, (struct reply_fields){base->status, .text = binary});
     for (size_t i = 0; i < MAX_DEVICES; i++)
         free(job->binaries[i]);

@@ -94,6 +94,7 @@ struct build {
     struct context *context;
     const struct device *device;
     cl_program handle;
+    struct buffer identity; /* what its native binary is good for */
 };
 
 /* A kernel of a build. All of the app's cl_kernels of one name share it: launches carry arguments.

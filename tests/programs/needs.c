@@ -222,6 +222,122 @@ static void vendor_source(void)
     step_around_stop();
 }
 
+/* The app is told the size before the stop, and takes it up only afterwards. */
+static void late_local_memory(void)
+{
+    program = build_source("kernel void advance(local volatile uint *scratch, uint last) {\n"
+                           "    scratch[last] = 1;\n"
+                           "}\n",
+                           "");
+    advance = MAKE(clCreateKernel, program, "advance");
+    size_t size = DEVICE_INFO(cl_ulong, CL_DEVICE_LOCAL_MEM_SIZE) / 4 * 3, one = 1;
+    cl_uint last = size / WORD - 1;
+    stop("told");
+    CL(clSetKernelArg(advance, 0, size, NULL));
+    SET_ARG(advance, 1, last);
+    printf("%d\n", clEnqueueNDRangeKernel(queue, advance, 1, NULL, &one, &one, NO_EVENTS));
+}
+
+/* The widest launch comes after more kinds of launch than the shim keeps a record of. */
+static void late_offset(void)
+{
+    program =
+        build_source(STIR_SOURCE "kernel void advance(global uint *data, local uint *room) {\n"
+                                 "    if (get_global_id(0) >> 32)\n"
+                                 "        data[0] = stir(data[0], 1);\n"
+                                 "}\n",
+                     "");
+    advance = MAKE(clCreateKernel, program, "advance");
+    SET_ARG(advance, 0, data.mem);
+    const size_t far = (size_t)1 << 33, one = 1;
+    for (size_t room = 40; room; room--) {
+        CL(clSetKernelArg(advance, 1, room * WORD, NULL));
+        CL(clEnqueueNDRangeKernel(queue, advance, 1, NULL, &one, &one, NO_EVENTS));
+    }
+    for (int turn = 0; turn < 2; turn++) {
+        CL(clEnqueueNDRangeKernel(queue, advance, 1, &far, &one, &one, NO_EVENTS));
+        data.model[0] = stir(data.model[0], 1);
+        if (!turn)
+            stop("in use");
+    }
+}
+
+static void denormals(void)
+{
+    setup("");
+    if (!(DEVICE_INFO(cl_device_fp_config, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM))
+        skip("the device has no denormals");
+    step_around_stop();
+}
+
+static void rounding(void)
+{
+    cl_device_fp_config config = DEVICE_INFO(cl_device_fp_config, CL_DEVICE_SINGLE_FP_CONFIG);
+    if (!(config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT))
+        skip("the device has no correctly rounded division");
+    program = build_source(STIR_SOURCE ADVANCE_SOURCE, "-cl-fp32-correctly-rounded-divide-sqrt");
+    advance = MAKE(clCreateKernel, program, "advance");
+    step_around_stop();
+}
+
+/* More than Intel's runtime says that it takes. */
+static void constant_buffer(void)
+{
+    program = build_source(
+        STIR_SOURCE "kernel void advance(global uint *data, uint salt, constant uint *zeros) {\n"
+                    "    size_t i = get_global_id(0);\n"
+                    "    data[i] = stir(data[i], salt + zeros[65535]);\n"
+                    "}\n",
+        "");
+    advance = MAKE(clCreateKernel, program, "advance");
+    const size_t size = 65536 * WORD;
+    cl_mem zeros = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, allocate(size));
+    SET_ARG(advance, 2, zeros);
+    step_around_stop();
+    CL(clReleaseMemObject(zeros));
+}
+
+static void sub_group_query(void)
+{
+    size_t local = 64;
+    setup("");
+    if (!DEVICE_INFO(cl_uint, CL_DEVICE_MAX_NUM_SUB_GROUPS))
+        skip("the device has no sub-groups");
+    size_t size = INFO(size_t, clGetKernelSubGroupInfo, advance, device,
+                       CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof(local), &local);
+    step_around_stop();
+    CHECK(size == INFO(size_t, clGetKernelSubGroupInfo, advance, device,
+                       CL_KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE, sizeof(local), &local));
+}
+
+/* The app never asks for the size, and its kernel's result depends on it. */
+static void sub_group_function(void)
+{
+    build_or_skip("kernel void advance(global uint *sums) {\n"
+                  "    sums[get_global_id(0)] = sub_group_reduce_add(1u);\n"
+                  "}\n",
+                  "-cl-std=CL3.0", "the device has no sub-groups");
+    const size_t local = 64;
+    cl_mem sums = MAKE(clCreateBuffer, context, 0, local * WORD, NULL);
+    SET_ARG(advance, 0, sums);
+    cl_uint first[2];
+    for (int turn = 0; turn < 2; turn++) {
+        CL(clEnqueueNDRangeKernel(queue, advance, 1, NULL, &local, &local, NO_EVENTS));
+        CL(clEnqueueReadBuffer(queue, sums, CL_TRUE, 0, WORD, &first[turn], NO_EVENTS));
+        if (!turn)
+            stop("in use");
+    }
+    CHECK(first[0] == first[1]);
+    CL(clReleaseMemObject(sums));
+}
+
+/* The kernel is made, and its limit asked for, away from the first device. */
+static void late_kernel_limit(void)
+{
+    stop("not built");
+    kernel_limit();
+}
+
 static const struct mode {
     const char *name, *argument;
     void (*run)(void);
@@ -239,6 +355,14 @@ static const struct mode {
     {"program_variable", "", program_variable},
     {"constant_table", "[BUILD-OPTIONS]", constant_table},
     {"vendor_source", "", vendor_source},
+    {"late_local_memory", "", late_local_memory},
+    {"late_offset", "", late_offset},
+    {"late_kernel_limit", "", late_kernel_limit},
+    {"denormals", "", denormals},
+    {"rounding", "", rounding},
+    {"constant_buffer", "", constant_buffer},
+    {"sub_group_query", "", sub_group_query},
+    {"sub_group_function", "", sub_group_function},
 };
 
 static const struct mode *find_mode(const char *name)

@@ -1,0 +1,145 @@
+"""What has been learnt about the devices on which an app has run.
+
+The shim keeps it among its devices' answers, from the commit of one move to the next.
+"""
+
+import hashlib
+from typing import NamedTuple
+
+from crane.api import queries
+from crane.migrator import programs
+from crane.migrator.compiler import Compiler, Probe, is_capability, spare_id
+from crane.migrator.records import Records
+from crane.wire.codec import Message, pack, pack_words, unpack
+from crane.wire.profile import Device, answer_key, query_code, split_devices
+from crane.wire.session import Session
+
+_MEMORY = ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE")
+_NOW = 1 << 62
+
+
+def _model(device: Device) -> bytes:
+    """A setting can lower a driver's limits, and leave its name as it is."""
+    names = [name for name, (_, rule) in queries.QUERIES.items() if rule != queries.OWN]
+    limits = [device.raw(name) for name in names if name not in _MEMORY]
+    return hashlib.sha256(pack([device.raw("DRIVER_IDENTITY"), limits])).digest()
+
+
+class Visit(NamedTuple):
+    newest: int
+    """The id of the newest record when the app left. This model has taken all of those."""
+    memory: dict[str, int]
+
+
+class History:
+    def __init__(self, seen: list[Device], records: Records) -> None:
+        self._seen, self._records = seen, records
+        self._source: Session | None = None
+        self._current: list[Device] = []
+        self._destination: list[Device] = []
+        self._learnt: dict[int, bytes] = {}
+        self._compilers = {
+            index: Compiler.decode(packet)
+            for index, device in enumerate(seen)
+            if (packet := device.raw("COMPILER"))
+        }
+        # A shim of the first release keeps nothing, and has most likely been where it started.
+        stored = seen[0].raw("VISITS")
+        self._visits = {model: Visit(*visit) for model, visit in unpack(stored)} if stored else {}
+        if not stored:
+            self._visit(seen)
+
+    def _visit(self, devices: list[Device]) -> None:
+        for device in devices:
+            self._visits[_model(device)] = Visit(
+                _NOW, {name: device.number(name) for name in _MEMORY}
+            )
+
+    def runs_on(self, source: Session) -> None:
+        self._source = source
+        self._current = split_devices(source.call(Message("describe_devices")).answers)
+        if not self._seen[0].raw("VISITS"):
+            self._visits = {}
+        self._visit(self._current)
+
+    def goes_to(self, destination: list[Device]) -> None:
+        """PoCL ends the process on too much local memory, which the app may have been promised."""
+        self._destination = destination
+        for index, seen in enumerate(self._seen):
+            device = destination[index % len(destination)]
+            room, promised = (each.number("DEVICE_LOCAL_MEM_SIZE") for each in (device, seen))
+            limit = room if device.is_pocl and room < promised else 0
+            self._learnt[answer_key(query_code("LOCAL_MEMORY_LIMIT"), index)] = pack_words([limit])
+
+    def visit_to(self, device: Device) -> Visit:
+        return self._visits.get(_model(device), Visit(0, {}))
+
+    def learn_macros(self, builds: list[Message]) -> None:
+        """Asks the compiler while it is at hand, unless the destination has the same."""
+        destination = self._destination
+        for index, seen in enumerate(self._seen):
+            identity = seen.raw("DRIVER_IDENTITY")
+            known = self._compilers.get(index)
+            target = destination[index % len(destination)] if destination else None
+            if not known and target and target.raw("DRIVER_IDENTITY") == identity:
+                continue
+            tested = programs.tested_macros(build for build in builds if build.device == index)
+            if not known:
+                self._compilers[index] = self._first_compiler(index, tested)
+            elif new := {name for name in tested - known.macros.keys() if not is_capability(name)}:
+                self._extend(known, index, new)
+
+    def _first_compiler(self, index: int, tested: set[str]) -> Compiler:
+        seen, current = self._seen[index], self._device(index)
+        at_home = current and current.raw("DRIVER_IDENTITY") == seen.raw("DRIVER_IDENTITY")
+        return (self._ask(index, tested) if at_home else None) or Compiler.implied_by(seen)
+
+    def _extend(self, known: Compiler, index: int, names: set[str]) -> None:
+        """A program that tests these was built where the app is now, so that is what they are."""
+        if found := self._ask(index, names):
+            known.macros |= {name: found.macros[name] for name in names & found.macros.keys()}
+            known.driver = known.driver if known.driver == found.driver else b""
+
+    def _device(self, index: int) -> Device | None:
+        return self._current[index % len(self._current)] if self._current else None
+
+    def _ask(self, index: int, names: set[str]) -> Compiler | None:
+        source, device = self._source, self._device(index)
+        if not source or not device:
+            return None
+        # On a GPU another context costs time and memory, so one of the app's is tried first.
+        for record in self._records.live.values():
+            if record.op == "create_context" and index in record.devices:
+                if found := self._read(Probe(source, record.id, index), index, device, names):
+                    return found
+                break
+        context = spare_id()
+        source.call(Message("create_context", id=context, devices=[index]))
+        found = self._read(Probe(source, context, index), index, device, names)
+        source.call(Message("release", ids=[context]))
+        return found
+
+    def _read(self, probe: Probe, index: int, device: Device, names: set[str]) -> Compiler | None:
+        found = probe.read(device, names)
+        # A kernel that is made elsewhere is promised no more, so that the app can come back.
+        if probe.kernel_limit and index not in self._compilers:
+            key = answer_key(query_code("KERNEL_WORK_GROUP_LIMIT"), index)
+            if not self._seen[index].raw("KERNEL_WORK_GROUP_LIMIT"):
+                self._learnt[key] = probe.kernel_limit
+        return found
+
+    def compiler(self, index: int) -> bytes:
+        return self._compilers[index].encode() if index in self._compilers else b""
+
+    def answers(self) -> dict[int, bytes]:
+        """For the commit, when the records are complete."""
+        newest = max(self._records.live, default=0)
+        visits = [
+            (model, visit._replace(newest=min(visit.newest, newest)))
+            for model, visit in self._visits.items()
+        ]
+        compilers = {
+            answer_key(query_code("COMPILER"), index): self.compiler(index)
+            for index in self._compilers
+        }
+        return self._learnt | compilers | {query_code("VISITS"): pack(visits)}
