@@ -4,9 +4,9 @@
  * The shim alone decides where the app lives, and trusts no migrator to finish: all that one has
  * asked for is undone when it hangs up or falls silent.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "crane/wire/local.h"
@@ -21,6 +21,8 @@
 
 struct controller {
     int socket;
+    int shortage; /* the errno that left it without a thread, so that it can only ask for the status
+                   */
     struct buffer out; /* written once the lock is dropped */
     struct buffer text;
     uint64_t value;
@@ -32,7 +34,7 @@ struct controller {
     struct link *link;
     struct buffer note;
 
-    int wake; /* set if the app is to detach once this controller has gone */
+    char *wake; /* set if the app is to detach once this controller has gone */
 };
 
 static enum state current_state(void)
@@ -67,6 +69,10 @@ static enum refusal on_begin_move(struct controller *controller, const struct me
 {
     if (app.moving || app.lost)
         return app.lost ? REFUSAL_LOST : REFUSAL_MOVING;
+    if (controller->shortage) {
+        buffer_printf(&controller->text, "in the app, %s", explain_error(controller->shortage));
+        return REFUSAL_FAILED;
+    }
     app.moving = controller->moves = true;
     struct message answer = {.op = OP_ANSWER, .tag = message->tag};
     for (size_t i = 0; answers_next(&app.profile, &i, &answer.answer.key, &answer.answer.value);)
@@ -158,7 +164,7 @@ static bool take_renewals(struct controller *controller)
     AUTO_BUFFER(storage);
     struct message renewal;
     bool renewed = false;
-    while (poll(&(struct pollfd){controller->socket, POLLIN}, 1, 0) > 0) {
+    while (socket_is_ready(controller->socket, POLLIN)) {
         if (!socket_receive(controller->socket, &storage, &renewal))
             return false;
         renewed = true;
@@ -242,15 +248,19 @@ static enum refusal on_commit(struct controller *controller, const struct messag
 static enum refusal on_detach(struct controller *controller, const struct message *message)
 {
     AUTO_FREE char *path = bytes_dup(message->detach.wake);
-    if (app.link || controller->wake >= 0 || !path) {
+    if (app.link || controller->wake || !path) {
         buffer_printf(&controller->text, "it is not suspended");
         return REFUSAL_FAILED;
     }
-    controller->wake = open(path, O_RDONLY | O_CLOEXEC);
-    if (controller->wake >= 0)
-        return REFUSAL_NONE;
-    buffer_printf(&controller->text, "it cannot open %s: %m", path);
-    return REFUSAL_FAILED;
+    int trial = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (trial < 0) {
+        buffer_printf(&controller->text, "it cannot open %s: %s", path, explain_error(errno));
+        return REFUSAL_FAILED;
+    }
+    close(trial);
+    controller->wake = path;
+    path = NULL;
+    return REFUSAL_NONE;
 }
 
 /* Any message renews the lease. This one does nothing else. */
@@ -281,9 +291,9 @@ static void handle(struct controller *controller, const struct message *message)
                       NULL);
 }
 
-static void *serve_controller(void *socket)
+static void serve_controller(int socket, int shortage)
 {
-    struct controller controller = {.socket = (int)(intptr_t)socket, .wake = -1};
+    struct controller controller = {socket, shortage};
     AUTO_BUFFER(storage);
     struct message message;
     int64_t began = now();
@@ -302,30 +312,35 @@ static void *serve_controller(void *socket)
     if (controller.moves) {
         app.pace = (struct pace){0};
         on_unpause(&controller, NULL);
-        app.moving = controller.wake >= 0;
+        app.moving = controller.wake;
         announce_change();
         trace_move("move", began);
         drop_destination(&controller);
     }
-    close(controller.socket);
-    if (controller.wake >= 0) {
+    private_close(controller.socket);
+    if (controller.wake) {
         keeper_detach(controller.wake);
+        free(controller.wake);
         app.moving = false;
     }
     app.controllers--;
     announce_change();
     pthread_mutex_unlock(&app.lock);
+}
+
+static void *run_controller(void *socket)
+{
+    serve_controller((int)(intptr_t)socket, 0);
     return NULL;
 }
 
+/* To hang up for want of a thread would look like the app's end. */
 static void *accept_controllers(void *listener)
 {
     for (intptr_t socket; (socket = local_accept((int)(intptr_t)listener)) >= 0;) {
         app.controllers++;
-        if (!thread_start(NULL, "crane-control", serve_controller, (void *)socket)) {
-            close((int)socket);
-            app.controllers--;
-        }
+        if (!thread_start(NULL, "crane-control", run_controller, (void *)socket))
+            serve_controller((int)socket, errno);
     }
     return NULL;
 }
@@ -333,17 +348,25 @@ static void *accept_controllers(void *listener)
 bool control_start(void)
 {
     app.control_listener = app.control_path ? local_listen(app.control_path) : -1;
-    return app.control_listener >= 0 &&
-           thread_start(&app.acceptor, "crane-accept", accept_controllers,
-                        (void *)(intptr_t)app.control_listener);
+    if (app.control_listener < 0)
+        return false;
+    if (thread_start(&app.acceptor, "crane-accept", accept_controllers,
+                     (void *)(intptr_t)app.control_listener))
+        return true;
+    unlink(app.control_path);
+    private_close(app.control_listener);
+    app.control_listener = -1;
+    return false;
 }
 
 void control_stop(void)
 {
     unlink(app.control_path);
-    shutdown(app.control_listener, SHUT_RDWR);
+    socket_shut_down(app.control_listener);
+    pthread_mutex_unlock(&app.lock);
     pthread_join(app.acceptor, NULL);
-    close(app.control_listener);
+    pthread_mutex_lock(&app.lock);
+    private_close(app.control_listener);
     app.control_listener = -1;
     while (app.controllers > 1)
         await_change(NEVER);

@@ -1,7 +1,9 @@
 #include "shim/keeper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "crane/wire/local.h"
@@ -60,7 +62,7 @@ static bool enrol_at(int keeper, struct answers *pool, struct buffer *storage,
             return place->op == OP_CONNECT;
         }
     }
-    close(app.keeper);
+    private_close(app.keeper);
     app.keeper = -1;
     return false;
 }
@@ -73,15 +75,18 @@ bool keeper_enrol(struct answers *pool, struct buffer *storage, struct message *
         app.python = bytes_dup(text_bytes(getenv("CRANE_PYTHON")));
     if (!app.keeper_path)
         app.keeper_path = bytes_dup(text_bytes(getenv("CRANE_KEEPER")));
+    errno = 0;
     if (app.keeper_path && enrol_at(local_connect(app.keeper_path), pool, storage, place, problem))
         return true;
     /* There is no `crane run`, or it has ended, or it is another user's. */
-    if (!problem->size && !app.note.size &&
+    if (!problem->size && !app.note.size && !is_shortage(errno) &&
         enrol_at(standin_start(), pool, storage, place, problem))
         return true;
     if (!problem->size)
-        buffer_printf(problem,
-                      "its keeper is gone. Start it with `crane run`, or under `crane env`");
+        buffer_printf(problem, "%s",
+                      is_shortage(errno)
+                          ? explain_error(errno)
+                          : "its keeper is gone. Start it with `crane run`, or under `crane env`");
     return false;
 }
 
@@ -116,7 +121,7 @@ void keeper_forward(struct bytes notice)
 {
     struct message message = {OP_NOTICE, .notice = {notice, text_bytes(app.control_path)}};
     if (app.keeper >= 0 &&
-        (!poll(&(struct pollfd){app.keeper, POLLOUT}, 1, 0) || socket_send(app.keeper, &message)))
+        (!socket_is_ready(app.keeper, POLLOUT) || socket_send(app.keeper, &message)))
         return;
     if (app.moving || now() < app.next_rescue)
         return;
@@ -124,23 +129,51 @@ void keeper_forward(struct bytes notice)
     int standin = standin_start();
     if (standin >= 0) {
         socket_send(standin, &message);
-        close(standin);
+        private_close(standin);
+    }
+}
+
+static bool is_open_on(int fd, const char *path)
+{
+    struct stat opened, named;
+    return !fstat(fd, &opened) && !stat(path, &named) && opened.st_dev == named.st_dev &&
+           opened.st_ino == named.st_ino;
+}
+
+static int open_fifo(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || fd > STDERR_FILENO)
+        return fd;
+    int above_streams = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(fd);
+    return above_streams;
+}
+
+/* This one descriptor has to be in the app's table, where the app may close or replace it. */
+static void await_last_writer(const char *path)
+{
+    for (int fifo = -1;; poll(&(struct pollfd){fifo, POLLIN}, 1, 1000)) {
+        if (!is_open_on(fifo, path) && (fifo = open_fifo(path)) < 0)
+            return;
+        if (!read(fifo, &(char){0}, 1)) {
+            close(fifo);
+            return;
+        }
     }
 }
 
 /* CRIU cannot save a socket whose peer is outside the job. The keeper's goes last, as the sign. */
-void keeper_detach(int wake)
+void keeper_detach(const char *wake)
 {
     control_stop();
-    if (app.keeper >= 0)
-        close(app.keeper);
+    private_stop(app.keeper);
     app.keeper = -1;
 
     pthread_mutex_unlock(&app.lock);
-    for (char byte; TEMP_FAILURE_RETRY(read(wake, &byte, 1)) > 0;)
-        continue;
-    close(wake);
+    await_last_writer(wake);
     pthread_mutex_lock(&app.lock);
+    private_start();
 
     /* With no keeper, the app keeps its name and its snapshot, and `crane resume` still works. */
     AUTO_BUFFER(storage);

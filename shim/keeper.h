@@ -15,8 +15,8 @@ void keeper_ask_to_move(void);
 void keeper_report_move(struct bytes left);
 /* Passes on what the app's host says about a drain. */
 void keeper_forward(struct bytes notice);
-/* For a checkpoint: closes every socket, waits until `wake` ends, and enrols again. */
-void keeper_detach(int wake);
+/* For a checkpoint: closes every socket, waits until the FIFO `wake` ends, and enrols again. */
+void keeper_detach(const char *wake);
 
 /* standin.c. Starts Python in place of a keeper, and returns the socket to it, or -1. */
 int standin_start(void);

@@ -1,6 +1,7 @@
 #include "shim/link.h"
 
-#include <sys/eventfd.h>
+#include <dlfcn.h>
+#include <errno.h>
 #include <unistd.h>
 
 #include "crane/wire/bridge.h"
@@ -76,8 +77,7 @@ static void *receive_from_executor(void *argument)
 {
     struct link *link = argument;
     for (bool retired = false; !retired;) {
-        eventfd_t count;
-        eventfd_read(link->nudge_fd, &count);
+        uint32_t seen = link->nudges;
         pthread_mutex_lock(&app.lock);
         retired = link->retired;
         if (link == app.link) {
@@ -85,6 +85,8 @@ static void *receive_from_executor(void *argument)
             send_deferred();
         }
         pthread_mutex_unlock(&app.lock);
+        if (!retired)
+            futex_await(&link->nudges, seen, NEVER);
     }
     return NULL;
 }
@@ -98,36 +100,62 @@ static void deliver_directly(struct client *client, const struct message *messag
 
 static void nudge_directly(struct client *client)
 {
-    eventfd_write(container_of(client, struct link, client)->nudge_fd, 1);
+    futex_wake_all(&container_of(client, struct link, client)->nudges);
+}
+
+static void *load(const char *library, const char *symbol, struct buffer *problem)
+{
+    void *address = sibling_symbol(library, symbol);
+    if (!address)
+        buffer_printf(problem,
+                      "the app cannot load a library: %s. Raise its `ulimit -n` or `ulimit -v` if "
+                      "it is near either, or else install Crane again",
+                      dlerror());
+    return address;
 }
 
 /* Its socket is for migrators, which reach this executor as they do a worker's. */
-static bool open_direct(struct link *link, const struct connect_fields *place)
+static bool open_direct(struct link *link, const struct connect_fields *place,
+                        struct buffer *problem)
 {
     AUTO_FREE char *name = bytes_dup(place->worker);
     AUTO_FREE char *libraries = bytes_dup(place->libraries);
-    link->api = sibling_symbol(EXECUTOR_LIBRARY, "executor_api");
-    link->nudge_fd = eventfd(0, EFD_CLOEXEC);
-    if (!name || !libraries || !link->api || link->nudge_fd < 0)
+    link->api = load(EXECUTOR_LIBRARY, "executor_api", problem);
+    if (!name || !libraries || !link->api)
         return false;
     link->client =
         (struct client){link->api->create(name, libraries, ""), deliver_directly, nudge_directly};
-    return link->client.executor &&
-           link->api->listen_local(link->client.executor, local_listen(link->path));
+    return link->client.executor && link->api->listen_privately(link->client.executor, link->path);
 }
 
-static bool open_route(struct link *link, const struct connect_fields *place)
+struct bridging {
+    bridge_connect_fn *connect;
+    struct link *link;
+    const struct connect_fields *place;
+};
+
+static long connect_bridge(void *argument)
+{
+    struct bridging *bridging = argument;
+    const struct connect_fields *place = bridging->place;
+    bridging->link->channel = bridging->connect(bridging->link->path, place->server_key.data,
+                                                place->public_key.data, place->secret_key.data);
+    return 0;
+}
+
+static bool open_route(struct link *link, const struct connect_fields *place,
+                       struct buffer *problem)
 {
     if (link->direct)
-        return open_direct(link, place);
+        return open_direct(link, place, problem);
     if (place->route == ROUTE_SHM) {
         link->channel = local_channel_connect(link->path);
     } else if (place->server_key.size == KEY_SIZE && place->public_key.size == KEY_SIZE &&
                place->secret_key.size == KEY_SIZE) {
-        bridge_connect_fn *connect = sibling_symbol(BRIDGE_LIBRARY, "bridge_connect");
-        if (connect)
-            link->channel = connect(link->path, place->server_key.data, place->public_key.data,
-                                    place->secret_key.data);
+        /* This thread may be running a library's constructor, and so hold the loader's lock. */
+        struct bridging bridging = {load(BRIDGE_LIBRARY, "bridge_connect", problem), link, place};
+        if (bridging.connect)
+            private_call(connect_bridge, &bridging);
     }
     if (!link->channel)
         return false;
@@ -147,8 +175,6 @@ static void free_link(struct link *link)
         link->api->destroy(link->client.executor);
         unlink(link->path);
     }
-    if (link->nudge_fd >= 0)
-        close(link->nudge_fd);
     buffer_free(&link->device_name);
     free(link->path);
     free(link);
@@ -180,18 +206,19 @@ struct link *link_open(const struct connect_fields *place, int64_t deadline, str
         .direct = place->route == ROUTE_DIRECT,
         .streaming = shortcut_disabled("batch") ? SEND_NOW : SEND_BATCHED,
         .path = bytes_dup(place->address),
-        .nudge_fd = -1,
     };
     /* Loading a driver or libzmq takes long, and an app that is running should not stand still. */
     bool running = app.device_count;
     if (running)
         pthread_mutex_unlock(&app.lock);
-    bool opened = link->path && open_route(link, place) &&
+    bool opened = link->path && open_route(link, place, problem) &&
                   thread_start(&link->receiver, "crane-receive",
                                link->direct ? receive_from_executor : receive_from_channel, link);
     if (!opened) {
-        buffer_printf(problem, "the app cannot connect to its worker at %.*s: %m",
-                      (int)place->address.size, (const char *)place->address.data);
+        if (!problem->size)
+            buffer_printf(problem, "the app cannot connect to its worker at %.*s: %s",
+                          (int)place->address.size, (const char *)place->address.data,
+                          explain_error(errno));
         free_link(link);
     }
     if (running)

@@ -16,7 +16,7 @@ struct link {
 
     const struct executor_api *api;
     struct client client;
-    int nudge_fd;
+    _Atomic uint32_t nudges; /* a futex */
     char *path;
 
     struct buffer device_name;

@@ -1,7 +1,10 @@
 /* What an executor sends. These run in the middle of any wait or send, so they never send. */
 #include <errno.h>
+#include <limits.h>
+#include <poll.h>
 #include <unistd.h>
 
+#include "shim/call.h"
 #include "shim/event.h"
 #include "shim/keeper.h"
 #include "shim/link.h"
@@ -70,11 +73,16 @@ static void on_failed(struct link *link, const struct message *message)
         app.late_error = (cl_int)message->failed.status;
 }
 
+/* A pager may leave stdout full for long, and signals must get in meanwhile. */
 static void on_output(struct link *link, const struct message *message)
 {
     (void)link;
     for (struct bytes text = message->output.text; text.size;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(STDOUT_FILENO, text.data, text.size));
+        call_admit_overdue_signals();
+        if (!poll(&(struct pollfd){STDOUT_FILENO, POLLOUT}, 1, 100))
+            continue;
+        ssize_t written =
+            TEMP_FAILURE_RETRY(write(STDOUT_FILENO, text.data, MIN(text.size, PIPE_BUF)));
         if (written <= 0)
             return;
         text = bytes_from(text, (size_t)written);

@@ -1,6 +1,8 @@
 /* The app's start, forks and exit. Nothing here runs before the first OpenCL call. */
+#include <errno.h>
 #include <unistd.h>
 
+#include "crane/wire/util/private.h"
 #include "shim/keeper.h"
 #include "shim/link.h"
 #include "shim/platform.h"
@@ -39,25 +41,26 @@ void session_forget_socket(int socket)
     replace_socket(socket, -1);
 }
 
-static void close_if_open(int fd)
+static void close_if_shared(int fd)
 {
-    if (fd >= 0)
+    if (fd >= 0 && !private_is_separate())
         close(fd);
 }
 
 /*
  * The parent's handles mean nothing here. If the child uses OpenCL, it is an app of its own. It
- * must not keep the parent's sockets open, or nobody would notice the parent's end.
+ * must not keep the parent's sockets open, or nobody would notice the parent's end. It has them
+ * only where the kernel gave the parent no private table.
  *
  * The fork does not wait for the lock: a driver inside the app may fork while that is held.
  */
 static void after_fork_in_child(void)
 {
-    close_if_open(app.keeper);
-    close_if_open(app.control_listener);
-    close_if_open(app.trace);
+    close_if_shared(app.keeper);
+    close_if_shared(app.control_listener);
+    close_if_shared(app.trace);
     for (size_t i = 0; i < ARRAY_SIZE(app.link_sockets); i++)
-        close_if_open(app.link_sockets[i] - 1);
+        close_if_shared(app.link_sockets[i] - 1);
     /* Still reachable, so that a leak checker does not blame the child. */
     static volatile struct app inherited __attribute__((used));
     inherited = app;
@@ -91,6 +94,10 @@ static bool connect_app(struct buffer *problem)
     AUTO_BUFFER(storage);
     __attribute__((cleanup(answers_free))) struct answers pool = {0};
     struct message place;
+    if (!private_start()) {
+        buffer_printf(problem, "%s", explain_error(errno));
+        return false;
+    }
     if (!keeper_enrol(&pool, &storage, &place, problem))
         return false;
     struct link *link = link_open(&place.connect, now() + START_TIMEOUT, problem);
@@ -105,7 +112,7 @@ static bool connect_app(struct buffer *problem)
     buffer_add(&app.place_note, place.connect.note);
     platform_start(count, &pool);
     if (!control_start())
-        complain("this app cannot be moved: %s: %m", app.control_path);
+        complain("this app cannot be moved: %s: %s.", app.control_path, explain_error(errno));
     return true;
 }
 
@@ -124,6 +131,9 @@ void session_start(void)
         complain("this program gets no OpenCL device: %s.",
                  problem.size ? problem.data : "out of memory");
         app.migrate_every = 0;
+        private_close(app.trace);
+        private_stop(app.keeper);
+        app.trace = app.keeper = -1;
     }
     gate_open();
 }

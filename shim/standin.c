@@ -4,21 +4,42 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
-#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "crane/wire/local.h"
 #include "shim/keeper.h"
 
 #define STACK_SIZE ((size_t)256 << 10)
 
-static int spawn_standin(void *actions)
+struct order {
+    struct local_address shim;
+    posix_spawn_file_actions_t actions;
+};
+
+/*
+ * The go-between has a copy of the app's descriptors, and so its stderr, and none of the shim's.
+ * It connects to the shim instead. A sanitizer must not take these calls for the app's.
+ */
+static bool connect_stdin(const struct local_address *shim)
 {
+    syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0);
+    syscall(SYS_close, STDIN_FILENO);
+    return syscall(SYS_socket, AF_UNIX, SOCK_STREAM, 0) == STDIN_FILENO &&
+           !syscall(SYS_connect, STDIN_FILENO, &shim->name, shim->size);
+}
+
+static int spawn_standin(void *argument)
+{
+    struct order *order = argument;
+    if (!connect_stdin(&order->shim))
+        return errno;
     char *arguments[] = {app.python, "-P", "-m", "crane.keeper.standin", NULL};
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    return posix_spawn(NULL, app.python, actions, &attributes, arguments, environ);
+    return posix_spawn(NULL, app.python, &order->actions, &attributes, arguments, environ);
 }
 
 /*
@@ -27,7 +48,7 @@ static int spawn_standin(void *actions)
  * shares our memory, so no handler may run in it. The stand-in keeps that mask, and outlasts the
  * signals that are meant for the app.
  */
-static bool spawn_orphan(posix_spawn_file_actions_t *actions)
+static bool spawn_orphan(struct order *order)
 {
     AUTO_FREE char *stack = malloc(STACK_SIZE);
     sigset_t all, before;
@@ -35,29 +56,33 @@ static bool spawn_orphan(posix_spawn_file_actions_t *actions)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t pid =
-        stack ? clone(spawn_standin, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, actions) : -1;
+        stack ? clone(spawn_standin, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, order) : -1;
     if (pid > 0)
         waitpid(pid, &status, __WCLONE);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (pid > 0)
+        errno = WEXITSTATUS(status);
     return !status;
+}
+
+static bool discard(struct order *order, int stream)
+{
+    return !posix_spawn_file_actions_addopen(&order->actions, stream, "/dev/null", O_WRONLY, 0);
 }
 
 int standin_start(void)
 {
-    int ends[2];
-    if (!app.python || !*app.python || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+    struct order order;
+    int listener = app.python && *app.python ? local_listen_unnamed(&order.shim) : -1;
+    if (listener < 0)
         return -1;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    bool started =
-        !posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO) &&
-        !posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) &&
-        spawn_orphan(&actions);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    if (started)
-        return ends[0];
-    complain("cannot run %s, which CRANE_PYTHON names.", app.python);
-    close(ends[0]);
-    return -1;
+    posix_spawn_file_actions_init(&order.actions);
+    bool started = discard(&order, STDOUT_FILENO) &&
+                   (has_stderr() || discard(&order, STDERR_FILENO)) && spawn_orphan(&order);
+    if (!started && !is_shortage(errno))
+        complain("cannot run %s, which CRANE_PYTHON names.", app.python);
+    posix_spawn_file_actions_destroy(&order.actions);
+    int socket = started ? local_accept_waiting(listener) : -1;
+    private_close(listener);
+    return socket;
 }

@@ -1,24 +1,37 @@
 #include "shim/trace.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "crane/wire/util/private.h"
+
 #define FLUSH_SIZE ((size_t)256 << 10)
+
+static long open_trace(void *path)
+{
+    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
 
 void trace_open(struct bytes path)
 {
     AUTO_FREE char *name = bytes_dup(path);
-    app.trace = name ? open(name, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600) : -1;
+    app.trace = name ? (int)private_call(open_trace, name) : -1;
+}
+
+static long write_lines(void *unused)
+{
+    (void)unused;
+    return write(app.trace, app.trace_lines.data, app.trace_lines.size);
 }
 
 void trace_flush(void)
 {
-    if (tracing() && app.trace_lines.size &&
-        write(app.trace, app.trace_lines.data, app.trace_lines.size) < 0) {
-        complain("the profile stops here: %m");
-        close(app.trace);
+    if (tracing() && app.trace_lines.size && private_call(write_lines, NULL) < 0) {
+        complain("the profile stops here: %s.", explain_error(errno));
+        private_close(app.trace);
         app.trace = -1;
     }
     buffer_clear(&app.trace_lines);

@@ -19,6 +19,7 @@ from tests.harness import CRANE, LOCAL, ROUTES, wait_until
 from tests.harness import Host as Daemon
 from tests.harness.faults import caught_at, check, release, start_steady, status
 from tests.harness.namespaces import Network
+from tests.harness.process import sockets
 from tests.harness.users import User
 
 ETH_P_ALL = 3
@@ -190,7 +191,7 @@ def test_files_sockets_and_shared_memory_are_private_under_any_umask(lab):
 
 def test_a_host_listens_only_where_it_is_told(lab):
     def listeners(process):
-        connections = [c for each in process.family() for c in each.net_connections()]
+        connections = [c for each in process.family() for c in sockets(each)]
         return [c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN]
 
     host = lab.spawn([*CRANE, "serve", "--listen", "127.0.0.2:0"], kind=Daemon)

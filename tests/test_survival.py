@@ -25,13 +25,14 @@ from tests.harness.faults import (
     within,
 )
 from tests.harness.namespaces import Network, SmallDisk
+from tests.harness.process import sockets
 
 WORKER_ROUTES = ["shm", "zmq"]
 IMPATIENT = ["--orphan-timeout", "1s"]
 
 
 def connections(process):
-    established = (c for c in process.net_connections() if c.status == psutil.CONN_ESTABLISHED)
+    established = (c for c in sockets(process) if c.status == psutil.CONN_ESTABLISHED)
     return {connection.laddr for connection in established}
 
 

@@ -1,4 +1,9 @@
-/* The thread that owns a ZeroMQ socket, and carries each channel's frames over it. */
+/*
+ * The thread that owns a ZeroMQ socket, and carries each channel's frames over it.
+ *
+ * A client's user may be in another descriptor table, where it cannot wake that thread from its
+ * poll. So a client has a second thread, which sleeps on the ring, and the two take turns.
+ */
 #include "crane/wire/bridge.h"
 
 #include <errno.h>
@@ -9,6 +14,7 @@
 
 #include "crane/wire/curve.h"
 #include "crane/wire/mirror.h"
+#include "crane/wire/util/headroom.h"
 #include "crane/wire/util/list.h"
 #include "crane/wire/util/system.h"
 
@@ -21,7 +27,17 @@
 #define GUEST_SILENCE (15 * SECOND)
 #define MAX_PEERS 64
 
+static const struct headroom client_needs = {
+    /* Four mailboxes, two pollers and the connection, and two for a resolver or a newcomer. */
+    .descriptors = 9,
+    /* Two of libzmq's, and two of the bridge's. */
+    .threads = 4,
+    /* A ring's worth of frames each way, both plain and encrypted, and half as much again. */
+    .bytes = 6 * RING_SIZE,
+};
+
 struct bridge {
+    pthread_mutex_t turn;
     void *context, *socket;
     int wake_fd;
     struct list peers;
@@ -29,7 +45,8 @@ struct bridge {
 
     /* A client has one peer, and ends with it. */
     char *endpoint;
-    pthread_t thread;
+    pthread_t thread, sender;
+    _Atomic bool closing;
     int64_t refused_since, checked_at;
 
     /* A server. */
@@ -64,32 +81,25 @@ static void free_bridge(struct bridge *bridge)
 static void close_peer(struct channel *channel)
 {
     struct peer *peer = container_of(channel, struct peer, mirror.channel);
-    struct bridge *bridge = peer->bridge;
+    int wake_fd = peer->bridge->wake_fd;
     peer->abandoned = true;
-    eventfd_write(bridge->wake_fd, 1);
-    if (bridge->endpoint) {
-        pthread_join(bridge->thread, NULL);
-        free_bridge(bridge);
-    }
+    eventfd_write(wake_fd, 1);
 }
 
 static struct peer *add_peer(struct bridge *bridge)
 {
-    int file = bridge->peer_count < MAX_PEERS ? channel_create_file() : -1;
-    if (file < 0)
+    struct ring_files files;
+    if (bridge->peer_count >= MAX_PEERS || !ring_files_create(&files))
         return NULL;
     struct peer *peer = aligned_alloc(_Alignof(struct peer), sizeof(*peer));
     if (peer)
         *peer = (struct peer){.bridge = bridge, .mirror.heard_at = now()};
-    bool mapped = peer && channel_init(&peer->mirror.channel, file, false);
-    close(file);
+    bool mapped = peer && channel_init(&peer->mirror.channel, &files, false);
+    ring_files_close(&files);
     if (!mapped) {
         free(peer);
         return NULL;
     }
-    struct channel *channel = &peer->mirror.channel;
-    channel->out.data_fd = channel->in.space_fd = bridge->wake_fd;
-    channel->close = close_peer;
     list_append(&bridge->peers, &peer->node);
     bridge->peer_count++;
     return peer;
@@ -139,7 +149,10 @@ static struct peer *find_or_admit(struct bridge *bridge, const uint8_t *id, stru
         return NULL;
     }
     memcpy(peer->id, id, ROUTING_ID_SIZE);
-    bridge->accepted(bridge->accepted_context, &peer->mirror.channel);
+    struct channel *channel = &peer->mirror.channel;
+    channel->out.data_fd = channel->in.space_fd = bridge->wake_fd;
+    channel->close = close_peer;
+    bridge->accepted(bridge->accepted_context, channel);
     return peer;
 }
 
@@ -250,22 +263,11 @@ static int socket_fd(void *socket)
     return fd;
 }
 
-/* zmq_poll counts in milliseconds, which is too coarse for a batch. */
-static void *run_bridge(void *argument)
+/* Sends and receives until there is nothing to do, and returns when to look again. */
+static int64_t take_turn(struct bridge *bridge)
 {
-    struct bridge *bridge = argument;
-    struct pollfd fds[] = {
-        {.fd = bridge->wake_fd, .events = POLLIN},
-        {.fd = socket_fd(bridge->socket), .events = POLLIN},
-        {.fd = socket_fd(bridge->gatekeeper), .events = POLLIN, .revents = POLLIN},
-    };
     for (;;) {
         int64_t deadline = NEVER;
-        eventfd_t count;
-        if (fds[0].revents)
-            eventfd_read(bridge->wake_fd, &count);
-        while (fds[2].revents && bridge->gatekeeper && has_input(bridge->gatekeeper))
-            curve_answer_gatekeeper(bridge->gatekeeper, bridge->client_key);
         list_for_each_safe (struct peer, peer, &bridge->peers) {
             bool abandoned = peer->abandoned;
             int64_t next = tend_peer(bridge, peer);
@@ -276,18 +278,85 @@ static void *run_bridge(void *argument)
                 remove_peer(bridge, peer);
             }
         }
-        if (bridge->endpoint && !bridge->peer_count)
-            return NULL;
         /* ZMQ_FD is edge-triggered, and a send may have swallowed the edge. */
-        if (has_input(bridge->socket)) {
-            receive_frames(bridge);
-            fds[0].revents = fds[2].revents = 0;
-            continue;
-        }
+        if (!has_input(bridge->socket))
+            return deadline;
+        receive_frames(bridge);
+    }
+}
+
+/* zmq_poll counts in milliseconds, which is too coarse for a batch. */
+static void *run_bridge(void *argument)
+{
+    struct bridge *bridge = argument;
+    pthread_mutex_lock(&bridge->turn);
+    struct pollfd fds[] = {
+        {.fd = bridge->wake_fd, .events = POLLIN},
+        {.fd = socket_fd(bridge->socket), .events = POLLIN},
+        {.fd = socket_fd(bridge->gatekeeper), .events = POLLIN, .revents = POLLIN},
+    };
+    for (;;) {
+        eventfd_t count;
+        if (fds[0].revents)
+            eventfd_read(bridge->wake_fd, &count);
+        while (fds[2].revents && bridge->gatekeeper && has_input(bridge->gatekeeper))
+            curve_answer_gatekeeper(bridge->gatekeeper, bridge->client_key);
+        int64_t deadline = take_turn(bridge);
+        bool ended = bridge->endpoint && !bridge->peer_count;
+        pthread_mutex_unlock(&bridge->turn);
+        if (ended)
+            return NULL;
         int64_t left = deadline - now();
         struct timespec timeout = to_timespec(MAX(left, 0));
         ppoll(fds, ARRAY_SIZE(fds), deadline == NEVER ? NULL : &timeout, NULL);
+        pthread_mutex_lock(&bridge->turn);
     }
+}
+
+static void *run_sender(void *argument)
+{
+    struct peer *peer = argument;
+    struct bridge *bridge = peer->bridge;
+    struct ring *out = &peer->mirror.channel.out;
+    for (;;) {
+        uint32_t bell = ring_bell(out);
+        if (bridge->closing)
+            return NULL;
+        pthread_mutex_lock(&bridge->turn);
+        int64_t deadline = take_turn(bridge);
+        pthread_mutex_unlock(&bridge->turn);
+        ring_wait_for_data(out, bell, READER_ASLEEP, deadline);
+    }
+}
+
+static void stop_sender(struct peer *peer)
+{
+    peer->bridge->closing = true;
+    ring_nudge(&peer->mirror.channel.out);
+    pthread_join(peer->bridge->sender, NULL);
+}
+
+static void close_client(struct channel *channel)
+{
+    struct peer *peer = container_of(channel, struct peer, mirror.channel);
+    struct bridge *bridge = peer->bridge;
+    stop_sender(peer);
+    close_peer(channel);
+    pthread_join(bridge->thread, NULL);
+    free_bridge(bridge);
+}
+
+static bool start_client(struct bridge *bridge, struct peer *peer)
+{
+    struct channel *channel = &peer->mirror.channel;
+    channel->in.space_bell = &channel->out.header->data_bell;
+    channel->close = close_client;
+    if (!thread_start(&bridge->sender, "crane-send", run_sender, peer))
+        return false;
+    if (thread_start(&bridge->thread, "crane-bridge", run_bridge, bridge))
+        return true;
+    stop_sender(peer);
+    return false;
 }
 
 static struct bridge *new_bridge(void)
@@ -296,8 +365,8 @@ static struct bridge *new_bridge(void)
     if (!bridge)
         return NULL;
     bridge->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    bridge->context = zmq_ctx_new();
-    if (bridge->wake_fd >= 0 && bridge->context)
+    pthread_mutex_init(&bridge->turn, NULL);
+    if (bridge->wake_fd >= 0)
         return bridge;
     free_bridge(bridge);
     return NULL;
@@ -313,13 +382,19 @@ struct channel *bridge_connect(const char *endpoint, const uint8_t *server_key,
     if (!bridge)
         return NULL;
     bridge->endpoint = strdup(endpoint);
-    bridge->socket = curve_connect(bridge->context, endpoint, server_key, public_key, secret_key);
-    struct peer *peer = bridge->endpoint && bridge->socket ? add_peer(bridge) : NULL;
-    if (peer && thread_start(&bridge->thread, "crane-bridge", run_bridge, bridge))
+    struct peer *peer = bridge->endpoint ? add_peer(bridge) : NULL;
+    if (peer && has_headroom(client_needs))
+        bridge->context = zmq_ctx_new();
+    if (bridge->context)
+        bridge->socket =
+            curve_connect(bridge->context, endpoint, server_key, public_key, secret_key);
+    if (bridge->socket && start_client(bridge, peer))
         return &peer->mirror.channel;
+    int error = errno;
     if (peer)
         remove_peer(bridge, peer);
     free_bridge(bridge);
+    errno = error;
     return NULL;
 }
 
@@ -333,7 +408,8 @@ bool bridge_listen(const char *endpoint, int listener, const uint8_t *secret_key
     memcpy(bridge->client_key, client_key, KEY_SIZE);
     bridge->accepted = accepted;
     bridge->accepted_context = context;
-    bridge->gatekeeper = curve_gatekeeper(bridge->context);
+    bridge->context = zmq_ctx_new();
+    bridge->gatekeeper = bridge->context ? curve_gatekeeper(bridge->context) : NULL;
     if (bridge->gatekeeper)
         bridge->socket = curve_listen(bridge->context, endpoint, listener, secret_key);
     if (bridge->socket && thread_start(NULL, "crane-bridge", run_bridge, bridge))

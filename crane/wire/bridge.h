@@ -9,7 +9,10 @@
 #define BRIDGE_LIBRARY "libcrane-bridge.so"
 #define KEY_SIZE 32
 
-/* Returns at once. The connection is made, and made again whenever it drops, in the background. */
+/*
+ * Returns at once. The connection is made, and made again whenever it drops, in the background.
+ * The channel must be closed in the descriptor table in which it was made, and may be used in any.
+ */
 typedef struct channel *bridge_connect_fn(const char *endpoint, const uint8_t *server_key,
                                           const uint8_t *public_key, const uint8_t *secret_key);
 

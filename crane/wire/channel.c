@@ -1,28 +1,16 @@
 #include "crane/wire/channel.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
+#include "crane/wire/util/private.h"
 #include "crane/wire/util/system.h"
 
 /* Buffers that an unusually long packet made larger than this are not kept. */
 #define KEPT_CAPACITY ((size_t)64 << 10)
 
-int channel_create_file(void)
-{
-    int file = memfd_create("crane-channel", MFD_CLOEXEC);
-    if (file >= 0 && ftruncate(file, 2 * RING_FILE_SIZE)) {
-        close(file);
-        return -1;
-    }
-    return file;
-}
-
-bool channel_init(struct channel *channel, int file, bool accepted)
+bool channel_init(struct channel *channel, const struct ring_files *files, bool accepted)
 {
     *channel = (struct channel){.socket = -1, .room_until = RING_SIZE};
-    if (ring_map(&channel->in, file, accepted ? 0 : RING_FILE_SIZE) &&
-        ring_map(&channel->out, file, accepted ? RING_FILE_SIZE : 0))
+    if (ring_map(&channel->in, files, accepted ? 0 : RING_FILE_SIZE) &&
+        ring_map(&channel->out, files, accepted ? RING_FILE_SIZE : 0))
         return true;
     channel_destroy(channel);
     return false;
@@ -43,9 +31,16 @@ void channel_break(struct channel *channel)
     ring_wake_all(&channel->out);
 }
 
+static long close_transport(void *argument)
+{
+    struct channel *channel = argument;
+    channel->close(channel);
+    return 0;
+}
+
 EXPORTED void channel_close(struct channel *channel)
 {
-    channel->close(channel);
+    private_call(close_transport, channel);
 }
 
 void channel_flush(struct channel *channel, enum urgency urgency)

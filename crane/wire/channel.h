@@ -43,10 +43,8 @@ struct channel {
     int socket;
 };
 
-/* A file for both rings, or -1. */
-int channel_create_file(void);
-/* The two ends of one file differ in `accepted`. */
-bool channel_init(struct channel *channel, int file, bool accepted);
+/* The two ends that map the same files differ in `accepted`. */
+bool channel_init(struct channel *channel, const struct ring_files *files, bool accepted);
 void channel_destroy(struct channel *channel);
 
 /* Any thread may break a channel: that wakes all who wait on it. */

@@ -1,9 +1,12 @@
 #include "crane/wire/ring.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -15,20 +18,71 @@
 #define BACKGROUND 1
 #define FOREGROUND 2
 
-bool ring_map(struct ring *ring, int fd, size_t offset)
+bool ring_files_create(struct ring_files *files)
 {
-    const int access = PROT_READ | PROT_WRITE, flags = MAP_SHARED | MAP_FIXED;
+    const size_t total = 2 * RING_FILE_SIZE;
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    *files = (struct ring_files){
+        .size = MIN(total, limit.rlim_cur / RING_HEADER_SIZE * RING_HEADER_SIZE)};
+    if (!files->size) {
+        errno = EFBIG;
+        return false;
+    }
+    while (files->count * files->size < total) {
+        int file = memfd_create("crane-channel", MFD_CLOEXEC);
+        if (file >= 0)
+            files->fds[files->count++] = file;
+        if (file < 0 || ftruncate(file, (off_t)files->size)) {
+            ring_files_close(files);
+            return false;
+        }
+    }
+    return true;
+}
+
+bool ring_files_measure(struct ring_files *files)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        struct stat status;
+        if (fstat(files->fds[i], &status) || (i && (size_t)status.st_size != files->size))
+            return false;
+        files->size = (size_t)status.st_size;
+    }
+    return files->size <= 2 * RING_FILE_SIZE && files->count * files->size >= 2 * RING_FILE_SIZE;
+}
+
+void ring_files_close(struct ring_files *files)
+{
+    while (files->count)
+        close(files->fds[--files->count]);
+}
+
+static bool map_span(char *address, const struct ring_files *files, size_t offset, size_t size)
+{
+    for (size_t done = 0, part; done < size; done += part) {
+        size_t index = (offset + done) / files->size, within = (offset + done) % files->size;
+        part = MIN(size - done, files->size - within);
+        if (mmap(address + done, part, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+                 files->fds[index], (off_t)within) == MAP_FAILED)
+            return false;
+    }
+    return true;
+}
+
+bool ring_map(struct ring *ring, const struct ring_files *files, size_t offset)
+{
     char *base = mmap(NULL, MAPPED_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (base == MAP_FAILED)
         return false;
-    if (mmap(base, RING_FILE_SIZE, access, flags, fd, (off_t)offset) == MAP_FAILED ||
-        mmap(base + RING_FILE_SIZE, RING_SIZE, access, flags, fd,
-             (off_t)(offset + RING_HEADER_SIZE)) == MAP_FAILED) {
+    if (!map_span(base, files, offset, RING_FILE_SIZE) ||
+        !map_span(base + RING_FILE_SIZE, files, offset + RING_HEADER_SIZE, RING_SIZE)) {
         munmap(base, MAPPED_SIZE);
         return false;
     }
     madvise(base, MAPPED_SIZE, MADV_DONTFORK);
     *ring = (struct ring){(struct ring_header *)base, base + RING_HEADER_SIZE, -1, -1};
+    ring->space_bell = &ring->header->space_bell;
     return true;
 }
 
@@ -83,7 +137,7 @@ void ring_consume(struct ring *ring, uint64_t tail)
 {
     uint64_t before = atomic_exchange(&ring->header->tail, tail);
     if (before / RING_STEP != tail / RING_STEP)
-        strike(&ring->header->space_bell, ring->space_fd, INT_MAX, BACKGROUND);
+        strike(ring->space_bell, ring->space_fd, INT_MAX, BACKGROUND);
 }
 
 void ring_wait_for_data(struct ring *ring, uint32_t bell, enum attention as, int64_t deadline)

@@ -39,9 +39,22 @@ struct ring {
     char *data;
     /* Eventfds that stand in for the bells when that side is a bridge, which polls; else -1. */
     int data_fd, space_fd;
+    /* The header's, unless the writer is a thread that sleeps on another ring. */
+    _Atomic uint32_t *space_bell;
 };
 
-bool ring_map(struct ring *ring, int fd, size_t offset);
+/* The memory of two rings. It is one file, unless RLIMIT_FSIZE has it cut into equal parts. */
+struct ring_files {
+    int fds[2 * RING_FILE_SIZE / RING_HEADER_SIZE];
+    size_t count, size;
+};
+
+bool ring_files_create(struct ring_files *files);
+/* Sets the size of files that came from another process, and checks that they are large enough. */
+bool ring_files_measure(struct ring_files *files);
+void ring_files_close(struct ring_files *files);
+
+bool ring_map(struct ring *ring, const struct ring_files *files, size_t offset);
 void ring_unmap(struct ring *ring);
 
 static inline uint64_t ring_head(const struct ring *ring)

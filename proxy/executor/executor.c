@@ -1,7 +1,4 @@
 /* The executor's life, and the dispatch of messages. */
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include "proxy/executor/command.h"
 #include "proxy/executor/server.h"
 
@@ -210,11 +207,7 @@ void executor_unref(struct executor *executor)
 /* Gives the device back at once. Guests that are still connected find nothing to work on. */
 static void destroy(struct executor *executor)
 {
-    if (executor->listener >= 0) {
-        shutdown(executor->listener, SHUT_RDWR);
-        pthread_join(executor->acceptor, NULL);
-        close(executor->listener);
-    }
+    server_stop_listening(executor);
     pthread_mutex_lock(&executor->lock);
     set_owner(executor, NULL);
     release_all_objects(executor);
@@ -224,5 +217,5 @@ static void destroy(struct executor *executor)
 }
 
 EXPORTED const struct executor_api executor_api = {
-    create, server_listen_local, destroy, run, wait_job, end_job, poll_client,
+    create, server_listen_privately, destroy, run, wait_job, end_job, poll_client,
 };

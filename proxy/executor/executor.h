@@ -26,8 +26,8 @@ struct client {
 struct executor_api {
     /* `libraries` has one ICD on each line. Only devices that match `restriction` are offered. */
     struct executor *(*create)(const char *name, const char *libraries, const char *restriction);
-    /* Takes the socket. */
-    bool (*listen_local)(struct executor *executor, int listener);
+    /* For an executor inside an app, which must keep its sockets in a private table. */
+    bool (*listen_privately)(struct executor *executor, const char *path);
     void (*destroy)(struct executor *executor);
 
     /* What would block comes back as a job: wait for it with no lock held, then end it. */

@@ -213,6 +213,21 @@ bool server_listen_local(struct executor *executor, int listener)
     executor->listener = listener;
     if (listener >= 0 && thread_start(&executor->acceptor, "crane-accept", accept_local, executor))
         return true;
+    private_close(listener);
     executor->listener = -1;
     return false;
+}
+
+bool server_listen_privately(struct executor *executor, const char *path)
+{
+    return private_start() && server_listen_local(executor, local_listen(path));
+}
+
+void server_stop_listening(struct executor *executor)
+{
+    if (executor->listener < 0)
+        return;
+    socket_shut_down(executor->listener);
+    pthread_join(executor->acceptor, NULL);
+    private_close(executor->listener);
 }

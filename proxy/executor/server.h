@@ -3,6 +3,9 @@
 
 #include "proxy/executor/state.h"
 
+/* Takes the socket. */
 bool server_listen_local(struct executor *executor, int listener);
+bool server_listen_privately(struct executor *executor, const char *path);
+void server_stop_listening(struct executor *executor);
 /* Takes the channel. */
 void server_accept(void *executor, struct channel *channel);

@@ -1,4 +1,6 @@
 /* What the worker's Python calls. */
+#include <dlfcn.h>
+
 #include "crane/wire/bindings.h"
 #include "crane/wire/bridge.h"
 #include "proxy/executor/command.h"
@@ -27,6 +29,8 @@ EXPORTED bool worker_listen_zmq(struct executor *executor, const char *endpoint,
                                 const uint8_t *secret_key, const uint8_t *client_key)
 {
     bridge_listen_fn *listen = sibling_symbol(BRIDGE_LIBRARY, "bridge_listen");
+    if (!listen)
+        complain("%s. Install Crane again.", dlerror());
     return listen && listen(endpoint, listener, secret_key, client_key, server_accept, executor);
 }
 

@@ -62,6 +62,19 @@ def memory(process, field):
     return int(re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)[1]) << 10
 
 
+def descriptor_tables(process):
+    """The process, and a thread that stands for the shim's private table if it has one."""
+    for task in Path(f"/proc/{process.pid}/task").glob("*"):
+        with contextlib.suppress(OSError, psutil.NoSuchProcess):
+            if (task / "comm").read_text() == "crane-files\n":
+                return [process, psutil.Process(int(task.name))]
+    return [process]
+
+
+def sockets(process):
+    return [each for table in descriptor_tables(process) for each in table.net_connections()]
+
+
 def kill(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -42,22 +44,42 @@ bool mutex_lock_soon(pthread_mutex_t *mutex)
     return !pthread_mutex_timedlock(mutex, &until);
 }
 
+struct launch {
+    const char *name;
+    void *(*run)(void *);
+    void *argument;
+    sem_t taken;
+};
+
+/* A thread names itself, because naming another takes a descriptor. */
+static void *begin_thread(void *argument)
+{
+    struct launch *launch = argument;
+    void *(*run)(void *) = launch->run;
+    argument = launch->argument;
+    pthread_setname_np(pthread_self(), launch->name);
+    sem_post(&launch->taken);
+    return run(argument);
+}
+
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
+    struct launch launch = {name, run, argument};
     sigset_t all, before;
+    pthread_t started;
+    sem_init(&launch.taken, 0, 0);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t started;
-    bool ok = !pthread_create(&started, NULL, run, argument);
+    int error = pthread_create(thread ? thread : &started, NULL, begin_thread, &launch);
+    if (!error)
+        TEMP_FAILURE_RETRY(sem_wait(&launch.taken));
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!ok)
-        return false;
-    pthread_setname_np(started, name);
-    if (thread)
-        *thread = started;
-    else
+    sem_destroy(&launch.taken);
+    if (error)
+        errno = error;
+    else if (!thread)
         pthread_detach(started);
-    return true;
+    return !error;
 }
 
 void *sibling_symbol(const char *library, const char *symbol)
@@ -70,10 +92,7 @@ void *sibling_symbol(const char *library, const char *symbol)
     snprintf(path, sizeof(path), "%.*s%s", slash ? (int)(slash - self.dli_fname + 1) : 0,
              self.dli_fname, library);
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    void *address = handle ? dlsym(handle, symbol) : NULL;
-    if (!address)
-        complain("%s. Install Crane again.", dlerror());
-    return address;
+    return handle ? dlsym(handle, symbol) : NULL;
 }
 
 bool shortcut_disabled(const char *name)
@@ -89,14 +108,69 @@ bool shortcut_disabled(const char *name)
     return false;
 }
 
+bool is_shortage(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == EAGAIN;
+}
+
+const char *explain_error(int error)
+{
+    switch (error) {
+    case EMFILE:
+        return "too few file descriptors are allowed. Raise `ulimit -n`";
+    case ENOMEM:
+        return "too little memory or address space is left. Raise `ulimit -v`";
+    case EAGAIN:
+        return "no thread can be started. Raise `ulimit -u` or `ulimit -v`";
+    case EFBIG:
+        return "the limit on file sizes is too low. Raise `ulimit -f`";
+    default:
+        return strerror(error);
+    }
+}
+
+static bool began_without_stderr;
+
+__attribute__((constructor)) static void look_for_stderr(void)
+{
+    int error = errno;
+    began_without_stderr = !has_stderr();
+    errno = error;
+}
+
+/* A stream that was inherited, or put in place with dup2, stays open across exec. */
+bool has_stderr(void)
+{
+    return !began_without_stderr && fcntl(STDERR_FILENO, F_GETFD) == 0;
+}
+
+/* A write to a broken pipe or past the limit on file sizes raises a signal, which is taken back. */
+static void write_without_signals(int fd, const char *text, size_t size)
+{
+    sigset_t signals, before;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &signals, &before);
+    if (TEMP_FAILURE_RETRY(write(fd, text, size)) < 0 && (errno == EPIPE || errno == EFBIG)) {
+        sigdelset(&signals, errno == EPIPE ? SIGXFSZ : SIGPIPE);
+        sigtimedwait(&signals, NULL, &(struct timespec){0});
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 void complain(const char *format, ...)
 {
-    char line[1024];
+    char line[1024] = "crane: ";
+    size_t size = strlen(line);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line, sizeof(line), format, arguments);
+    vsnprintf(line + size, sizeof(line) - size, format, arguments);
     va_end(arguments);
-    dprintf(STDERR_FILENO, "crane: %s\n", line);
+    size = strlen(line);
+    line[size++] = '\n';
+    if (has_stderr())
+        write_without_signals(STDERR_FILENO, line, size);
 }
 
 bool debugging(void)

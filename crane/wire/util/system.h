@@ -40,13 +40,23 @@ bool mutex_lock_soon(pthread_mutex_t *mutex);
 /* The thread blocks every signal, which are the app's. It is detached if `thread` is NULL. */
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
-/* Looks a symbol up in another of Crane's libraries, which is loaded privately and for good. */
+/*
+ * Looks a symbol up in another of Crane's libraries, which is loaded privately and for good.
+ * dlerror has the reason for a failure.
+ */
 void *sibling_symbol(const char *library, const char *symbol);
 
 /* Whether CRANE_DISABLE, a list with commas, names the shortcut or says "all". */
 bool shortcut_disabled(const char *name);
 
-/* One line on stderr. */
+/* Whether the process has run out of descriptors, memory or threads. */
+bool is_shortage(int error);
+/* Like strerror, but names the resource limit that is the likely cause. */
+const char *explain_error(int error);
+
+/* False if descriptor 2 is closed, or is some file of the app's that only took its number. */
+bool has_stderr(void);
+/* One line on stderr, if there is one. */
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
 #define debug(...) (debugging() ? complain(__VA_ARGS__) : (void)0)
