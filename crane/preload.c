@@ -34,6 +34,8 @@ static char shim_path[PATH_MAX];
 static __typeof__(getenv) *next_getenv;
 static __typeof__(execve) *next_execve, *next_execvpe;
 static __typeof__(posix_spawn) *next_spawn, *next_spawnp;
+static __typeof__(system) *next_system;
+static __typeof__(popen) *next_popen;
 
 extern void clGetPlatformIDs(void) __attribute__((weak));
 extern void clIcdGetPlatformIDsKHR(void) __attribute__((weak));
@@ -83,6 +85,8 @@ __attribute__((constructor)) static void start(void)
     next_execvpe = dlsym(RTLD_NEXT, "execvpe");
     next_spawn = dlsym(RTLD_NEXT, "posix_spawn");
     next_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
+    next_system = dlsym(RTLD_NEXT, "system");
+    next_popen = dlsym(RTLD_NEXT, "popen");
 
     /* Copies, since a process that sets its title overwrites the originals. */
     for (size_t i = 0, count = 0; i < KEPT_COUNT; i++) {
@@ -260,21 +264,63 @@ EXPORTED int execvp(const char *file, char *const argv[])
     return execvpe(file, argv, environ);
 }
 
-EXPORTED int execle(const char *path, const char *arg, ...)
+/* With `has_environment`, that follows the NULL that ends the arguments. */
+static int exec_list(__typeof__(execve) *exec, const char *file, const char *first, va_list rest,
+                     bool has_environment)
 {
-    va_list rest;
+    va_list counted;
     size_t count = 1;
-    va_start(rest, arg);
-    for (const char *next = arg; next; next = va_arg(rest, char *))
+    va_copy(counted, rest);
+    for (const char *next = first; next; next = va_arg(counted, char *))
         count++;
-    va_end(rest);
+    va_end(counted);
 
     char *arguments[count];
-    arguments[0] = (char *)arg;
-    va_start(rest, arg);
+    arguments[0] = (char *)first;
     for (size_t i = 1; i < count; i++)
         arguments[i] = va_arg(rest, char *);
-    char *const *environment = va_arg(rest, char *const *);
-    va_end(rest);
-    return execve(path, arguments, environment);
+    return exec(file, arguments, has_environment ? va_arg(rest, char *const *) : environ);
+}
+
+#define EXEC_LIST(name, exec, has_environment)                                                     \
+    EXPORTED int name(const char *file, const char *arg, ...)                                      \
+    {                                                                                              \
+        va_list rest;                                                                              \
+        va_start(rest, arg);                                                                       \
+        int result = exec_list(exec, file, arg, rest, has_environment);                            \
+        va_end(rest);                                                                              \
+        return result;                                                                             \
+    }
+
+EXEC_LIST(execl, execve, false)
+EXEC_LIST(execle, execve, true)
+EXEC_LIST(execlp, execvpe, false)
+
+/* A shell that the C library starts gets our own environment, so that is mended in place. */
+static int put_missing(const char *file, char *const argv[], char *const envp[])
+{
+    (void)file, (void)argv;
+    if (envp == environ)
+        return 0;
+    for (; *envp; envp++) {
+        if (!strncmp(*envp, "CRANE_", strlen("CRANE_")))
+            putenv(*envp);
+        else if (find((char *[]){*envp, NULL}, "LD_PRELOAD"))
+            setenv("LD_PRELOAD", strchr(*envp, '=') + 1, true);
+    }
+    return 0;
+}
+
+EXPORTED int system(const char *command)
+{
+    start();
+    launch_under_crane((struct launch){put_missing}, environ);
+    return next_system(command);
+}
+
+EXPORTED FILE *popen(const char *command, const char *modes)
+{
+    start();
+    launch_under_crane((struct launch){put_missing}, environ);
+    return next_popen(command, modes);
 }

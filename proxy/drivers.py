@@ -21,7 +21,8 @@ def _vendors(environment: Mapping[str, str], folder: str) -> list[str]:
     chosen = environment.get("OCL_ICD_VENDORS") or default
     path = os.path.join(folder, chosen)
     if os.path.isdir(path):
-        files = sorted(name for name in os.listdir(path) if name.endswith(".icd"))
+        names = os.listdir(path) if os.access(path, os.R_OK) else []
+        files = sorted(name for name in names if name.endswith(".icd"))
         return [library for name in files for library in _named_in(f"{path}/{name}")]
     if chosen.endswith(".icd"):
         return ("/" not in chosen and _named_in(f"{default}/{chosen}")) or _named_in(path)

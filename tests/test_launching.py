@@ -13,9 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers import INTEL, POCL
+from tests.drivers import INTEL, POCL, POCL_TWO
 from tests.harness import ROOT, ROUTES, App, is_alive, sampled, wait_until
 from tests.harness.checkpoints import CHECKPOINTED, require_criu, restore, wait_until_running
+from tests.harness.pools import write_pool
 from tests.harness.process import command_line
 from tests.prerequisites import TOOLS, require, require_installed
 
@@ -133,6 +134,18 @@ def test_an_app_that_opens_the_loader_chooses_its_driver(lab, route):
     assert finish_under_crane(app) == lab.native(command) != lab.native(command[:1])
 
 
+@pytest.mark.long
+def test_a_pool_chooses_among_the_devices_that_the_app_sees(lab):
+    write_pool(lab, {"local": 1})
+    other = lab.start(lab.program("launched"), "--pool", "spot", name="other", driver=POCL_TWO)
+    other.next_stop()
+    # The second of the launcher's devices is now the better, and this app has only one.
+    command = lab.program("launched", "POCL_DEVICES=pthread")
+    app = lab.start(command, "--pool", "spot", driver=POCL_TWO)
+    assert finish_under_crane(app) == lab.native(command)
+    other.finish()
+
+
 def test_a_host_cannot_apply_the_settings_and_that_is_said_once(lab):
     twice = script('export POCL_DEVICES=basic; "$@" && exec', lab.program("launched"))
     app = lab.start(twice, on=lab.serve(), env={"CUDA_VISIBLE_DEVICES": 1})
@@ -155,7 +168,8 @@ def test_the_environment_gains_only_what_crane_needs(lab):
 
 @pytest.mark.parametrize("launcher", sampled(LAUNCHERS, "run"))
 @pytest.mark.parametrize(
-    "how", sampled(["env -i", "LD_PRELOAD", "clearenv", "execle", "spawn"], "env -i")
+    "how",
+    sampled(["env -i", "LD_PRELOAD", "clearenv", "execle", "execl", "spawn", "system"], "env -i"),
 )
 def test_a_cleared_environment_keeps_the_app_under_crane(lab, how, launcher):
     pocl, usual = vendors_of(lab, POCL), lab.environment()
@@ -167,6 +181,13 @@ def test_a_cleared_environment_keeps_the_app_under_crane(lab, how, launcher):
     }.get(how, ([], [how]))
     command = [*before, *lab.program("launched", *steps, cflags=DLOPEN)]
     assert finish_under_crane(start(lab, launcher, command)).endswith("ok\n")
+
+
+def test_an_app_that_is_started_past_the_preload_is_reported(lab):
+    app = lab.start(lab.program("launched", "syscall"))
+    wait_until(lambda: "launched runs outside Crane" in app.stderr, "the warning")
+    assert lab.ps() == []
+    app.finish()
 
 
 def test_an_app_that_is_linked_with_a_driver_is_told_so(lab):
@@ -281,7 +302,13 @@ def test_pyopencl_runs_under_crane_env(lab):
 )
 def test_a_layer_or_a_preload_sees_the_apps_calls(lab, setting):
     tool = lab.folder / "tool.so"
-    flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-DCL_TARGET_OPENCL_VERSION=300"]
+    flags = [
+        "-shared",
+        "-fPIC",
+        "-Wl,-Bsymbolic",
+        "-D_GNU_SOURCE",
+        "-DCL_TARGET_OPENCL_VERSION=300",
+    ]
     subprocess.run(["cc", *flags, ROOT / "tests/tool.c", "-o", tool], check=True)
     app = lab.start(script(setting, lab.program("launched")), env={"TOOL": tool})
     assert finish_under_crane(app).count("the tool saw a context") == 1

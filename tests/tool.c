@@ -1,5 +1,4 @@
 /* A tool that reports each clCreateContext, either as a loader's layer or as a preload. */
-#define _GNU_SOURCE
 #include <CL/cl_layer.h>
 #include <dlfcn.h>
 #include <stdio.h>

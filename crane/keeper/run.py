@@ -27,6 +27,7 @@ class Keeper:
         self.path = f"{paths.runtime('keepers')}/{self.name}"
         self._service: Service | None = None
         self._loading = threading.Lock()
+        self._witness: signals.Witness | None = None
         self._asked_to_stop = 0
 
     def _get_service(self) -> "Service":
@@ -54,6 +55,8 @@ class Keeper:
             self._get_service().prepare()
 
     def _close(self) -> None:
+        if self._witness:
+            self._witness.close()
         self._listener.shutdown(socket.SHUT_RDWR)
         paths.remove(self.path)
         self.workers.close(app_has_ended=not self._service or self._service.close())
@@ -67,6 +70,8 @@ class Keeper:
         return pid
 
     def _begin_serving(self) -> None:
+        # Just after the app, so that the two have been sent the same signals.
+        self._witness = signals.Witness()
         if self.plan.is_local and not self.plan.direct:
             self.workers.prepare()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -88,20 +93,20 @@ class Keeper:
             signals.stop_self(self._asked_to_stop or number)
 
     def _await(self, pid: int) -> int:
-        witness = signals.Witness()
-        try:
-            while True:
-                if sent := witness.next_signal():
-                    self._pass_on(pid, sent)
-                    if sent.number == signal.SIGCONT:
-                        self.workers.wake()
-                ended, status = os.waitpid(pid, os.WNOHANG)
-                if ended:
-                    return status
-                self.workers.reap()
-                self._follow_stop(pid)
-        finally:
-            witness.close()
+        from crane.keeper import strays
+
+        assert self._witness
+        threading.Thread(target=strays.watch, args=[pid], daemon=True).start()
+        while True:
+            if sent := self._witness.next_signal():
+                self._pass_on(pid, sent)
+                if sent.number == signal.SIGCONT:
+                    self.workers.wake()
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return status
+            self.workers.reap()
+            self._follow_stop(pid)
 
     def run(self) -> int:
         """Returns the app's wait status."""

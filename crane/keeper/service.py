@@ -191,8 +191,7 @@ class Service:
         else:
             raise CraneError("another app has taken its name.")
         try:
-            limits = {} if place else self.sites.answers_for(ward.origin)
-            place = place or self.sites.first_place(ward.origin, request.pid)
+            place, limits = (place, {}) if place else self.sites.receive(ward.origin, request.pid)
             trace = self._trace.add_process(ward.origin.name, request.pid) if self._trace else ""
             ward.attend(place, limits, trace, self._vacate)
         finally:

@@ -32,7 +32,8 @@ class Sites:
         self._lock = threading.Lock()
         self.pool = Pool()
         self._has_warned = False
-        self._surveyed: tuple[Target, Member | None] | None = None
+        self._partition: Member | None = None
+        """The member from which Slurm allocated the start."""
         self._answers: dict[int, bytes] = {}
         """What replaces the device's own answers, in a pool."""
 
@@ -50,13 +51,11 @@ class Sites:
 
     def prepare(self) -> None:
         """Whatever is wrong with the plan should show before the app starts."""
-        partition = None
         if self._plan.is_pooled:
             self.pool = self._plan.terms.pool()
             if not self._start:
-                self._start, partition = self.choose("")
-            self._surveyed = self._start, partition
-            self._answers, warnings = self._survey()
+                self._start, self._partition = self.choose("")
+            self._answers, warnings = self._survey(self._start, self._partition)
             for warning in warnings:
                 say(warning)
         if self._plan.start and self._plan.start.host != LOCAL:
@@ -75,22 +74,30 @@ class Sites:
     def _decode(self, settings: bytes) -> Settings:
         return Settings.decode(settings) if settings else self._local.settings
 
-    def answers_for(self, origin: Origin) -> dict[int, bytes]:
-        """The pool's. An app's own settings may give it other local devices than we have seen."""
-        targets = filter(None, [self._start, *self.pool.targets])
-        if (
-            not self._plan.is_pooled
-            or self._decode(origin.settings) == self._local.settings
-            or all(target.host != LOCAL for target in targets)
-        ):
-            return self._answers
-        return self._survey(origin.settings)[0]
-
-    def _survey(self, settings: bytes = b"") -> tuple[dict[int, bytes], list[str]]:
+    def _survey(
+        self, start: Target, partition: Member | None, settings: bytes = b""
+    ) -> tuple[dict[int, bytes], list[str]]:
         from crane.migrator.pools.profiles import survey
 
-        assert self._surveyed
-        return survey(*self._surveyed, self.pool.members, lambda each: self.look_at(each, settings))
+        return survey(
+            start, partition, self.pool.members, lambda each: self.look_at(each, settings)
+        )
+
+    def receive(self, origin: Origin, pid: int) -> tuple[Place, dict[int, bytes]]:
+        """A new process's first place, and the pool's answers.
+
+        Its own settings may give it other local devices than those that we have seen.
+        """
+        assert self._start
+        start, partition = self._start, self._partition
+        has_local = any(target.host == LOCAL for target in (start, *self.pool.targets))
+        is_like_us = self._decode(origin.settings) == self._local.settings
+        if not self._plan.is_pooled or not has_local or is_like_us:
+            return self._first_place(origin, pid), self._answers
+        if not self._plan.start and start.host == LOCAL:
+            start, partition = self.choose(origin.name, origin)
+        answers, _ = self._survey(start, partition, origin.settings)
+        return self._first_place(origin, pid, start), answers
 
     def note_place(self, origin: Origin, place: Place) -> None:
         """Says, once for the whole app, what a worker on a host does not inherit."""
@@ -115,22 +122,23 @@ class Sites:
             return self.look_at(target, origin.settings)
         return workers.acquire(target, origin, pid, Claim())
 
-    def first_place(self, origin: Origin, pid: int) -> Place:
-        assert self._start
+    def _first_place(self, origin: Origin, pid: int, start: Target | None = None) -> Place:
+        start = start or self._start
+        assert start
         while True:
-            closed = detour.current() if self._start.host == LOCAL else None
+            closed = detour.current() if start.host == LOCAL else None
             if closed and closed.hold and not closed.to:
                 time.sleep(0.1)
                 continue
             offered = [Target.parse(text) for text in closed.to] if closed else []
             try:
-                return self._first_of(offered or [self._start], origin, pid)
+                return self._first_of(offered or [start], origin, pid)
             except CraneError:
-                if self._start.host == LOCAL and detour.current() != closed:
+                if start.host == LOCAL and detour.current() != closed:
                     continue
                 if not self._plan.is_pooled:
                     raise
-            self._start, _ = self.choose(origin.name)
+            self._start, self._partition = self.choose(origin.name, origin)
             return self._acquire(self._start, origin, pid)
 
     def _first_of(self, targets: Sequence[Target], origin: Origin, pid: int) -> Place:
@@ -147,15 +155,15 @@ class Sites:
     def allocations(self) -> list[Allocation]:
         return self.cluster.allocations(self.pool.partitions)
 
-    def _offers(self) -> "list[Offer]":
+    def _offers(self, origin: Origin) -> "list[Offer]":
         from crane.migrator.pools.market import Market
 
-        offers = Market(self.pool, self._origin, allocations=self.allocations()).offers()
+        offers = Market(self.pool, origin, allocations=self.allocations()).offers()
         if self.pool.name or self.pool.prefer:
             return offers
         return sorted(offers, key=lambda offer: self.pool.members.index(offer.member))
 
-    def choose(self, who: str) -> tuple[Target, Member | None]:
+    def choose(self, who: str, origin: Origin | None = None) -> tuple[Target, Member | None]:
         """The best device, or the first of a plain list, and the partition if it is Slurm's.
 
         If only Slurm can give one, this waits for as long as that takes.
@@ -165,7 +173,7 @@ class Sites:
         started, told = time.monotonic(), False
         while True:
             self.pool = pool = self._plan.terms.pool()
-            offers = self._offers()
+            offers = self._offers(origin or self._origin)
             best = next((offer for offer in offers if not offer.objection), None)
             if best and best.target:
                 self.cluster.use(who, str(best.target.host))

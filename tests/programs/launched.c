@@ -6,6 +6,7 @@
 
 #include <grp.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define NOBODY 65534
@@ -26,6 +27,13 @@ static void start_again(const char *how, char *self)
     int status;
     if (!strcmp(how, "execle"))
         execle(self, self, NULL, bare);
+    if (!strcmp(how, "syscall")) /* as a Go program does */
+        syscall(SYS_execve, self, (char *[]){self, NULL}, bare);
+    environ = bare;
+    if (!strcmp(how, "execl"))
+        execl(self, self, NULL);
+    if (!strcmp(how, "system"))
+        exit(system(self) != 0); /* NOLINT(cert-env33-c) */
     CHECK(!strcmp(how, "spawn"));
     CHECK(!posix_spawn(&child, self, NULL, NULL, (char *[]){self, NULL}, bare));
     CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
