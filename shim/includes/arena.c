@@ -13,7 +13,7 @@ struct inc_block {
 
 void inc_fail(struct inc_arena *arena)
 {
-    longjmp(arena->failure, 1);
+    longjmp(*arena->failure, 1);
 }
 
 void inc_free_all(struct inc_arena *arena)
@@ -23,6 +23,7 @@ void inc_free_all(struct inc_arena *arena)
         arena->blocks = block->next;
         free(block);
     }
+    arena->total = 0;
 }
 
 void *inc_alloc(struct inc_arena *arena, size_t size)

@@ -1,4 +1,4 @@
-/* Finds the directives in a text: translation phases 2 and 3 of C99, and no more. */
+/* Finds the directives in a text: translation phases 1 to 3 of C99, and no more. */
 #include <string.h>
 
 #include "shim/includes/internal.h"
@@ -41,6 +41,29 @@ const char *inc_skip_blanks(const char *text)
     return text;
 }
 
+const char *inc_after_word(const char *text, const char *word)
+{
+    size_t length = strlen(word);
+    if (strncmp(text, word, length) != 0 || is_word((unsigned char)text[length]))
+        return NULL;
+    return inc_skip_blanks(text + length);
+}
+
+/* The character that a trigraph at `at` stands for, or 0. OpenCL C has them, as C99 does. */
+static char trigraph(const struct inc_file *file, size_t at)
+{
+    static const char from[] = "=/'()!<>-", to[] = "#\\^[]|{}~";
+    if (file->text[at] != '?' || file->length - at < 3 || file->text[at + 1] != '?')
+        return 0;
+    const char *found = strchrnul(from, file->text[at + 2]);
+    return to[found - from];
+}
+
+static size_t character_length(const struct inc_file *file, size_t at)
+{
+    return trigraph(file, at) ? 3 : 1;
+}
+
 static size_t newline_length(const struct inc_file *file, size_t at)
 {
     if (at == file->length)
@@ -55,12 +78,12 @@ static int peek(struct reader *r)
 {
     const struct inc_file *file = r->file;
     while (r->at < file->length) {
-        unsigned char c = file->text[r->at];
+        unsigned char c = trigraph(file, r->at) ?: file->text[r->at];
         if (c != '\\')
             return c == '\r' ? '\n' : c;
 
         /* Compilers forgive blanks between the backslash and the newline. */
-        size_t after = r->at + 1;
+        size_t after = r->at + character_length(file, r->at);
         while (after < file->length && is_blank(file->text[after]))
             after++;
         if (!newline_length(file, after))
@@ -78,7 +101,7 @@ static int skip(struct reader *r)
         r->at += newline_length(r->file, r->at);
         r->line++;
     } else if (c != END) {
-        r->at++;
+        r->at += character_length(r->file, r->at);
     }
     return c;
 }
@@ -173,19 +196,28 @@ static const char *hand_over_kept(struct reader *r)
 static enum inc_kind kind_of(const char *keyword)
 {
     static const struct {
-        char keyword[9];
+        char keyword[13];
         enum inc_kind kind;
     } kinds[] = {
-        {"define", INC_DEFINE}, {"undef", INC_UNDEF},  {"include", INC_INCLUDE},
-        {"if", INC_IF},         {"ifdef", INC_IF},     {"ifndef", INC_IF},
-        {"elif", INC_ELSE},     {"elifdef", INC_ELSE}, {"elifndef", INC_ELSE},
-        {"else", INC_ELSE},     {"endif", INC_ENDIF},  {"line", INC_LINE},
+        {"define", INC_DEFINE},   {"undef", INC_UNDEF},
+        {"include", INC_INCLUDE}, {"if", INC_IF},
+        {"ifdef", INC_IF},        {"ifndef", INC_IF},
+        {"elif", INC_ELSE},       {"elifdef", INC_ELSE},
+        {"elifndef", INC_ELSE},   {"else", INC_ELSE},
+        {"endif", INC_ENDIF},     {"line", INC_LINE},
+        {"import", INC_INCLUDE},  {"include_next", INC_INCLUDE},
+        {"embed", INC_EMBED},     {"pragma", INC_PRAGMA},
     };
     for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
         if (!strcmp(keyword, kinds[i].keyword))
             return kinds[i].kind;
     }
     return INC_OTHER;
+}
+
+static bool names_a_file(const struct inc_directive *directive)
+{
+    return directive->kind == INC_INCLUDE || directive->kind == INC_EMBED;
 }
 
 /* Reads what follows a '#'. */
@@ -206,17 +238,31 @@ static struct inc_directive *read_directive(struct reader *r)
 
     /* A header's name has neither comments nor escapes. */
     skip_space(r);
-    if (directive->kind == INC_INCLUDE && (peek(r) == '<' || peek(r) == '"'))
+    if (names_a_file(directive) && (peek(r) == '<' || peek(r) == '"'))
         take_until(r, take(r) == '<' ? '>' : '"', false);
     take_line(r);
     directive->operand = hand_over_kept(r);
-    if (!strcmp(directive->keyword, "pragma") && !strcmp(directive->operand, "once"))
+    if (directive->kind == INC_PRAGMA && inc_after_word(directive->operand, "once"))
         directive->kind = INC_ONCE;
 
     r->keeping = false;
     directive->end = r->at;
     directive->next_line = r->line;
     return directive;
+}
+
+struct inc_directive inc_read_code(struct inc_arena *arena, struct inc_file *file, size_t start,
+                                   long line)
+{
+    struct reader r = {.arena = arena, .file = file, .at = start, .line = line};
+    skip_space(&r);
+    r.keeping = true;
+    take_line(&r);
+    return (struct inc_directive){.operand = hand_over_kept(&r),
+                                  .start = start,
+                                  .end = r.at,
+                                  .line = line,
+                                  .next_line = r.line};
 }
 
 const char *inc_tests_undefined(const struct inc_directive *directive)
@@ -227,11 +273,8 @@ const char *inc_tests_undefined(const struct inc_directive *directive)
     if (strcmp(directive->keyword, "if") != 0 || *text != '!')
         return NULL;
 
-    text = inc_skip_blanks(text + 1);
-    if (inc_word_length(text) != strlen("defined") ||
-        strncmp(text, "defined", strlen("defined")) != 0)
+    if (!(text = inc_after_word(inc_skip_blanks(text + 1), "defined")))
         return NULL;
-    text = inc_skip_blanks(text + strlen("defined"));
     bool bracketed = *text == '(';
     const char *name = inc_skip_blanks(text + bracketed);
     const char *rest = inc_skip_blanks(name + inc_word_length(name));
@@ -294,8 +337,14 @@ static void note_directive(struct inc_file *file, const struct inc_directive *di
     default:
         break;
     }
-    if (directive->kind == INC_INCLUDE || strstr(directive->operand, "__has_include"))
+    if (names_a_file(directive) || strstr(directive->operand, "__has_include") ||
+        strstr(directive->operand, "__has_embed"))
         file->needs_files = true;
+}
+
+static bool mentions(const struct inc_file *file, const char *word)
+{
+    return memmem(file->text, file->length, word, strlen(word));
 }
 
 struct inc_file *inc_scan(struct inc_arena *arena, const char *text, size_t length)
@@ -305,6 +354,10 @@ struct inc_file *inc_scan(struct inc_arena *arena, const char *text, size_t leng
     struct inc_file *file = inc_alloc(arena, sizeof(*file));
     file->text = text + mark;
     file->length = length - mark;
+    file->bytes = text;
+    file->size = length;
+    file->has_pragma_operator = mentions(file, "_Pragma");
+    file->needs_markers = mentions(file, "__INCLUDE_LEVEL__") || mentions(file, "__BASE_FILE__");
 
     struct reader r = {.arena = arena, .file = file, .line = 1};
     struct inc_directive **tail = &file->directives;

@@ -1,10 +1,14 @@
 /*
- * Macro expansion (C99 6.10.3) for the operand of an #include. Each token carries the macros that
+ * Macro expansion (C99 6.10.3) for the operand of a directive. Each token carries the macros that
  * it came out of, and is not expanded by those again.
  */
 #include <string.h>
 
 #include "shim/includes/internal.h"
+
+#define C99 "199901L"
+
+const char *const inc_has_words[] = {"__has_include", "__has_include_next", "__has_embed", NULL};
 
 struct origin {
     const struct origin *next;
@@ -36,7 +40,7 @@ static bool is(const struct token *token, const char *text)
 
 static struct token *push(struct inc_expansion *e, struct list *list, struct token token)
 {
-    struct token *copy = inc_alloc(&e->job->arena, sizeof(*copy));
+    struct token *copy = inc_alloc(&e->job->scratch, sizeof(*copy));
     *copy = token;
     copy->next = NULL;
     *(list->last ? &list->last->next : &list->first) = copy;
@@ -58,9 +62,13 @@ static size_t token_length(const char *text)
             length += text[length] == '\\' && text[length + 1];
         return text[length] ? length + 1 : 1;
     }
-    if (!strncmp(text, "...", 3))
-        return 3;
-    return strncmp(text, "##", 2) ? 1 : 2;
+    static const char *const operators[] = {"%:%:", "...", "%:", "##", "&&", "||",
+                                            "<<",   ">>",  "<=", ">=", "==", "!="};
+    for (size_t i = 0; i < sizeof(operators) / sizeof(*operators); i++) {
+        if (!strncmp(text, operators[i], strlen(operators[i])))
+            return strlen(operators[i]);
+    }
+    return 1;
 }
 
 static struct token *tokenize(struct inc_expansion *e, const char *text)
@@ -68,7 +76,9 @@ static struct token *tokenize(struct inc_expansion *e, const char *text)
     struct list tokens = {0};
     for (const char *start; *(start = inc_skip_blanks(text));) {
         size_t length = token_length(start);
-        const char *copy = inc_copy(&e->job->arena, start, length);
+        const char *copy = inc_copy(&e->job->scratch, start, length);
+        if (!strncmp(copy, "%:", 2))
+            copy = length == 2 ? "#" : "##";
         push(e, &tokens, (struct token){.text = copy, .spaced = start != text});
         text = start + length;
     }
@@ -79,7 +89,8 @@ static const char *spell(struct inc_expansion *e, const struct token *token)
 {
     struct inc_text text = {0};
     for (; token; token = token->next)
-        inc_printf(&e->job->arena, &text, token->spaced && text.length ? " %s" : "%s", token->text);
+        inc_printf(&e->job->scratch, &text, token->spaced && text.length ? " %s" : "%s",
+                   token->text);
     return text.data ? text.data : "";
 }
 
@@ -91,16 +102,53 @@ static const struct inc_definition *choose(struct inc_expansion *e, struct inc_m
     }
     const struct inc_definition *first = inc_first_candidate(macro);
     if (first && inc_next_candidate(first)) {
-        struct inc_choice *choice = inc_alloc(&e->job->arena, sizeof(*choice));
+        struct inc_choice *choice = inc_alloc(&e->job->scratch, sizeof(*choice));
         *choice = (struct inc_choice){e->choices, macro, first};
         e->choices = choice;
     }
     return first;
 }
 
+bool inc_start_evaluating(struct inc_job *job)
+{
+    if (job->evaluating)
+        return false;
+    return job->evaluating = job->again = job->abandoned = true;
+}
+
+const char *inc_test_choices(struct inc_expansion *e)
+{
+    struct inc_text test = {0};
+    for (const struct inc_choice *choice = e->choices; choice; choice = choice->previous) {
+        struct inc_macro *macro = choice->macro;
+        inc_printf(&e->job->scratch, &test, "%s%s%s == %u", test.length ? " && " : "",
+                   macro->is_version ? "" : INC_SITE_PREFIX, macro->name, choice->definition->site);
+        /* That a macro needs tracking shows only here, after its definitions. */
+        e->job->again |= !macro->tracked;
+        macro->tracked = true;
+    }
+    return test.length ? test.data : "1";
+}
+
+/* Has the next pass rule out more definitions. */
+static void narrow(struct inc_job *job)
+{
+    if (job->abandoned || inc_start_evaluating(job))
+        return;
+    if (job->guessing)
+        inc_fail(&job->scratch);
+    job->guessing = job->again = job->abandoned = true;
+    inc_printf(&job->arena, &job->assumptions, "%s__STDC_VERSION__ == " C99,
+               job->assumptions.length ? " && " : "");
+}
+
 /* Steps like an odometer. Later choices are dropped, since they may not come up again. */
 bool inc_next_choices(struct inc_expansion *e)
 {
+    if (++e->meanings > INCLUDES_MAX_MEANINGS) {
+        narrow(e->job);
+        return false;
+    }
     for (; e->choices; e->choices = e->choices->previous) {
         e->choices->definition = inc_next_candidate(e->choices->definition);
         if (e->choices->definition)
@@ -109,18 +157,40 @@ bool inc_next_choices(struct inc_expansion *e)
     return false;
 }
 
+static const char *number(struct inc_expansion *e, long value)
+{
+    struct inc_text text = {0};
+    inc_printf(&e->job->scratch, &text, "%ld", value);
+    return text.data;
+}
+
+static bool has_origin(const struct origin *origin, const struct inc_macro *macro)
+{
+    while (origin && origin->macro != macro)
+        origin = origin->next;
+    return origin;
+}
+
 /* The definition to expand the token by, or NULL. */
 static const char *definition_of(struct inc_expansion *e, const struct token *token)
 {
     if (!inc_word_length(token->text))
         return NULL;
     struct inc_macro *macro = inc_macro(e->job, token->text);
-    for (const struct origin *origin = token->origins; origin; origin = origin->next) {
-        if (origin->macro == macro)
-            return NULL;
-    }
+    if (has_origin(token->origins, macro))
+        return NULL;
+    if (e->only && e->depth == 1 && !inc_leads_to(e->job, token->text, e->only))
+        return NULL;
     if (is(token, "__FILE__"))
-        return inc_quote(&e->job->arena, e->file_name);
+        return inc_quote(&e->job->scratch, e->place.path);
+    if (is(token, "__FILE_NAME__"))
+        return inc_quote(&e->job->scratch, basename(e->place.path));
+    if (is(token, "__INCLUDE_LEVEL__"))
+        return number(e, e->job->depth);
+    if (is(token, "__STDC_VERSION__") && e->job->guessing)
+        return C99;
+    if (is(token, "__LINE__") && e->line)
+        return number(e, e->line);
 
     const struct inc_definition *definition = choose(e, macro);
     if (!definition)
@@ -139,7 +209,7 @@ static struct argument *read_parameters(struct inc_expansion *e, struct token **
             continue;
         bool dots = is(token, "...");
         if (!dots || !last || is(before, ",")) {
-            struct argument *parameter = inc_alloc(&e->job->arena, sizeof(*parameter));
+            struct argument *parameter = inc_alloc(&e->job->scratch, sizeof(*parameter));
             parameter->name = dots ? "__VA_ARGS__" : token->text;
             *(last ? &last->next : &first) = parameter;
             last = parameter;
@@ -179,10 +249,38 @@ static const struct argument *argument_for(const struct argument *argument,
 
 static struct token *expand(struct inc_expansion *e, struct token *token);
 
+/* The token's closing bracket, or NULL if it is no opening bracket or has none. */
+static struct token *closer(struct inc_expansion *e, struct token *open)
+{
+    return is(open, "(") ? read_arguments(e, open, NULL) : NULL;
+}
+
+/* Replaces each __VA_OPT__(...) of a macro's text by its contents, or by a placemarker. */
+static void apply_va_opt(struct inc_expansion *e, struct token *body, const struct argument *last)
+{
+    while (last && last->next)
+        last = last->next;
+    for (struct token *close; last && last->variadic && body; body = body->next) {
+        if (!is(body, "__VA_OPT__") || !(close = closer(e, body->next)))
+            continue;
+        if (body->next->next == close || !expand(e, last->tokens.first)) {
+            body->text = "";
+            body->next = close->next;
+            continue;
+        }
+        struct token *before_close = body->next;
+        while (before_close->next != close)
+            before_close = before_close->next;
+        before_close->next = close->next;
+        body->text = body->next->next->text;
+        body->next = body->next->next->next;
+    }
+}
+
 static struct list substitute(struct inc_expansion *e, const struct token *body,
                               const struct argument *arguments)
 {
-    struct inc_arena *arena = &e->job->arena;
+    struct inc_arena *arena = &e->job->scratch;
     struct list result = {0};
     for (; body; body = body->next) {
         bool paste = is(body, "##") && result.last && body->next;
@@ -199,6 +297,14 @@ static struct list substitute(struct inc_expansion *e, const struct token *body,
             struct token *value = argument->tokens.first;
             if (!paste && !is(body->next, "##"))
                 value = expand(e, value);
+            /*
+             * GNU's ", ## __VA_ARGS__" pastes nothing, and drops a comma that nothing follows.
+             * Under C99, clang keeps it in a macro that has no other parameter.
+             */
+            if (paste && argument->variadic && is(result.last, ",")) {
+                result.last->text = value || argument == arguments ? "," : "";
+                paste = false;
+            }
             head.text = value ? value->text : "";
             head.origins = value ? value->origins : NULL;
             rest = value ? value->next : NULL;
@@ -221,11 +327,9 @@ static struct list substitute(struct inc_expansion *e, const struct token *body,
 static const struct origin *add_origin(struct inc_expansion *e, const struct origin *origins,
                                        const struct inc_macro *macro)
 {
-    for (const struct origin *origin = origins; origin; origin = origin->next) {
-        if (origin->macro == macro)
-            return origins;
-    }
-    struct origin *origin = inc_alloc(&e->job->arena, sizeof(*origin));
+    if (has_origin(origins, macro))
+        return origins;
+    struct origin *origin = inc_alloc(&e->job->scratch, sizeof(*origin));
     *origin = (struct origin){origins, macro};
     return origin;
 }
@@ -244,9 +348,15 @@ static bool replace(struct inc_expansion *e, struct token **input)
         arguments = read_parameters(e, &body);
         if (!is(name->next, "(") || !(last = read_arguments(e, name->next, arguments)))
             return false;
+        apply_va_opt(e, body, arguments);
     }
 
-    const struct origin *origins = add_origin(e, name->origins, inc_macro(e->job, name->text));
+    /* A macro whose text ended before the closing bracket of this call may be used again. */
+    const struct origin *origins = add_origin(e, NULL, inc_macro(e->job, name->text));
+    for (const struct origin *origin = name->origins; origin; origin = origin->next) {
+        if (has_origin(last->origins, origin->macro))
+            origins = add_origin(e, origins, origin->macro);
+    }
     struct list result = {0};
     for (struct token *token = substitute(e, body, arguments).first; token; token = token->next) {
         for (const struct origin *origin = origins; origin; origin = origin->next)
@@ -263,16 +373,79 @@ static bool replace(struct inc_expansion *e, struct token **input)
     return true;
 }
 
+static enum inc_truth is_defined(struct inc_expansion *e, const char *name)
+{
+    struct inc_macro *macro = inc_macro(e->job, name);
+    const struct inc_definition *definition = choose(e, macro);
+    if (definition && !definition->initial)
+        return definition->text ? INC_TRUE : INC_FALSE;
+    return inc_is_assumed(e->job, macro) ? INC_FALSE : INC_UNKNOWN;
+}
+
+/* Each of these takes one operand of a condition, and returns its last token, or NULL. */
+
+static struct token *take_defined(struct inc_expansion *e, struct token *token, const char **text)
+{
+    struct token *close = closer(e, token->next), *name = close ? token->next->next : token->next;
+    if (!name)
+        return NULL;
+    enum inc_truth truth = e->only ? INC_UNKNOWN : is_defined(e, name->text);
+    struct inc_text left = {0};
+    inc_printf(&e->job->scratch, &left, "defined(%s)", name->text);
+    *text = truth == INC_UNKNOWN ? left.data : number(e, truth == INC_TRUE);
+    return close ? close : name;
+}
+
+static struct token *take_has(struct inc_expansion *e, struct token *token, const char **text)
+{
+    struct argument operand = {.variadic = true};
+    struct token *close = is(token->next, "(") ? read_arguments(e, token->next, &operand) : NULL;
+    if (!close)
+        return NULL;
+    struct token *first = operand.tokens.first;
+    const char *name = spell(e, is(first, "<") ? first : expand(e, first));
+    bool next = is(token, "__has_include_next");
+    const struct inc_file *file = inc_find(e->job, e->place, name, next).file;
+
+    /* One that is not here may be among the compiler's own. */
+    struct inc_text left = {0};
+    inc_printf(&e->job->scratch, &left, "%s(%s)", token->text, spell(e, first));
+    int found = is(token, "__has_embed") && file && !file->size ? 2 : file != NULL;
+    *text = found || next ? number(e, found) : left.data;
+    e->answered |= found || next;
+    return close;
+}
+
+static struct token *take_operand(struct inc_expansion *e, struct token *token, const char **text)
+{
+    if (is(token, "defined"))
+        return take_defined(e, token, text);
+    for (const char *const *word = inc_has_words; *word; word++) {
+        if (is(token, *word))
+            return take_has(e, token, text);
+    }
+    bool is_name = inc_word_length(token->text) && (*token->text < '0' || *token->text > '9');
+    /* "true" counts as 1, and a name before a bracket is one of the compiler's operators. */
+    if (e->only || !is_name || is(token, "true") || is(token->next, "(") ||
+        is_defined(e, token->text) != INC_FALSE)
+        return NULL;
+    *text = "0";
+    return token;
+}
+
 static struct token *expand(struct inc_expansion *e, struct token *token)
 {
     if (++e->depth > INCLUDES_MAX_DEPTH)
-        inc_fail(&e->job->arena);
+        inc_fail(&e->job->scratch);
+    bool in_condition = e->is_condition && e->depth == 1;
     struct list result = {0};
     while (token) {
-        if (!replace(e, &token)) {
-            push(e, &result, *token);
-            token = token->next;
-        }
+        if (replace(e, &token))
+            continue;
+        struct token *copy = push(e, &result, *token);
+        copy->spaced |= in_condition;
+        struct token *last = in_condition ? take_operand(e, token, &copy->text) : NULL;
+        token = (last ? last : token)->next;
     }
     e->depth--;
     return result.first;

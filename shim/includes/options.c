@@ -1,5 +1,6 @@
 /* Build options. OpenCL does not say how they are quoted, so this accepts what drivers do. */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "shim/includes/internal.h"
 
@@ -85,22 +86,74 @@ static void define(struct inc_job *job, struct word value)
     inc_define(job, quoted, true, NULL)->unquoted = plain + inc_word_length(plain);
 }
 
+/* Keeps the list in order of rank. As in clang, a folder counts only where it first comes. */
+static void add_folder(struct inc_job *job, const char *path, unsigned rank)
+{
+    struct stat status = {0};
+    bool exists = !stat(*path ? path : ".", &status);
+    struct inc_folder **link = &job->folders;
+    for (; *link && (*link)->rank <= rank; link = &(*link)->next) {
+        if (exists && (*link)->rank != INC_QUOTED_ONLY && (*link)->device == status.st_dev &&
+            (*link)->inode == status.st_ino)
+            return;
+    }
+    struct inc_folder *folder = inc_alloc(&job->arena, sizeof(*folder));
+    *folder = (struct inc_folder){*link, path, rank, status.st_dev, status.st_ino};
+    *link = folder;
+}
+
+/*
+ * OpenCL has only the first three. Some drivers pass the others on to clang, and some reject them,
+ * so they stay among the options.
+ */
+static const struct flag {
+    const char *name;
+    enum {
+        DEFINE,
+        UNDEFINE,
+        FOLDER,
+        FORCE
+    } action;
+    unsigned rank;
+    const char *replacement; /* for the flag and its value, or NULL to keep them */
+} flags[] = {
+    {"-D", DEFINE, 0, NULL},
+    {"-U", UNDEFINE, 0, NULL},
+    {"-I", FOLDER, INC_USER, ""},
+    {"-iquote", FOLDER, INC_QUOTED_ONLY, NULL},
+    {"-isystem", FOLDER, INC_SYSTEM, NULL},
+    {"-idirafter", FOLDER, INC_AFTER, NULL},
+    {"-include", FORCE, 0, "-include /dev/null "},
+};
+
+static const struct flag *find_flag(struct word word)
+{
+    for (const struct flag *flag = flags; flag < flags + sizeof(flags) / sizeof(*flags); flag++) {
+        size_t length = strlen(flag->name);
+        if ((size_t)(word.end - word.start) >= length && !memcmp(word.start, flag->name, length))
+            return flag;
+    }
+    return NULL;
+}
+
 const char *inc_read_options(struct inc_job *job, const char *options)
 {
     struct inc_arena *arena = &job->arena;
-    struct inc_folder **tail = &job->folders;
     struct inc_text kept = {0};
     const char *copied = options;
+    job->folders = NULL;
+    job->forced.length = 0;
 
     for (struct word word = next_word(options); *word.start; word = next_word(word.end)) {
         /* The flag may be inside the quotes too: "-I/a folder". */
-        struct word flag = word;
+        struct word value = word;
         if (closing_quote(word.start) == word.end - 1)
-            flag = (struct word){word.start + 1, word.end - 1};
-        if (flag.end - flag.start < 2 || flag.start[0] != '-' || !strchr("IDU", flag.start[1]))
+            value = (struct word){word.start + 1, word.end - 1};
+        const struct flag *flag = find_flag(value);
+        if (!flag)
             continue;
 
-        struct word value = {flag.start + 2, flag.end};
+        value.start += strlen(flag->name);
         if (value.start == value.end) {
             value = next_word(word.end);
             if (!*value.start)
@@ -110,18 +163,21 @@ const char *inc_read_options(struct inc_job *job, const char *options)
         while (value.start < value.end && *value.start == ' ')
             value.start++;
 
-        if (flag.start[1] == 'D') {
+        if (flag->action == DEFINE)
             define(job, value);
-        } else if (flag.start[1] == 'U') {
+        else if (flag->action == UNDEFINE)
             inc_define(job, unquote(arena, value, true), false, NULL);
-        } else {
-            *tail = inc_alloc(arena, sizeof(**tail));
-            (*tail)->path = unquote(arena, value, true);
-            tail = &(*tail)->next;
-            inc_append(arena, &kept, copied, word.start - copied);
+        else if (flag->action == FOLDER)
+            add_folder(job, unquote(arena, value, true), flag->rank);
+        else
+            inc_printf(arena, &job->forced, "#include \"%s\"\n", unquote(arena, value, true));
+        if (flag->replacement) {
+            inc_printf(arena, &kept, "%.*s%s", (int)(word.start - copied), copied,
+                       flag->replacement);
             copied = word.end + strspn(word.end, SPACES);
         }
     }
+    add_folder(job, "", INC_WORKING);
     inc_append(arena, &kept, copied, strlen(copied));
     return kept.data;
 }

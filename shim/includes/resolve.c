@@ -56,7 +56,7 @@ static struct inc_place find_embedded(struct inc_job *job, const char *path)
             file = add_header(job, header->text, strlen(header->text));
             file->embedded = header;
         }
-        return (struct inc_place){file, header->name};
+        return (struct inc_place){.file = file, .path = header->name};
     }
     return (struct inc_place){0};
 }
@@ -95,7 +95,7 @@ static struct inc_place find_on_disk(struct inc_job *job, const char *path)
         return not_found(job, 0);
     for (struct inc_file *file = job->headers; file; file = file->next) {
         if (!file->embedded && file->device == status.st_dev && file->inode == status.st_ino)
-            return (struct inc_place){file, path};
+            return (struct inc_place){.file = file, .path = path};
     }
 
     if (status.st_size > (off_t)INCLUDES_MAX_SOURCE)
@@ -105,13 +105,15 @@ static struct inc_place find_on_disk(struct inc_job *job, const char *path)
     if (length < 0)
         return not_found(job, errno);
     /* A compiler takes a NUL for a blank, but here it would end the result. */
+    const char *bytes = memchr(text, '\0', length) ? inc_copy(&job->arena, text, length) : text;
     for (char *nul = text; (nul = memchr(nul, '\0', text + length - nul));)
         *nul = ' ';
 
     struct inc_file *file = add_header(job, text, length);
+    file->bytes = bytes;
     file->device = status.st_dev;
     file->inode = status.st_ino;
-    return (struct inc_place){file, path};
+    return (struct inc_place){.file = file, .path = path};
 }
 
 static const char *join(struct inc_job *job, const char *folder, size_t length, const char *name)
@@ -122,78 +124,104 @@ static const char *join(struct inc_job *job, const char *folder, size_t length, 
     return path.data;
 }
 
-struct inc_place inc_find(struct inc_job *job, struct inc_place from, const char *name)
+/* The closing quote or bracket of the name that `text` starts with, or NULL. */
+static const char *end_of_name(const char *text)
+{
+    return *text == '"' || *text == '<' ? strchr(text + 1, *text == '"' ? '"' : '>') : NULL;
+}
+
+static struct inc_place find_in_folders(struct inc_job *job, const struct inc_folder *folder,
+                                        const char *name, bool quoted)
+{
+    for (; folder; folder = folder->next) {
+        if (folder->rank == INC_QUOTED_ONLY && !quoted)
+            continue;
+        struct inc_place place =
+            find_on_disk(job, join(job, folder->path, strlen(folder->path), name));
+        place.folder = folder;
+        if (place.file)
+            return place;
+    }
+    return (struct inc_place){0};
+}
+
+struct inc_place inc_find(struct inc_job *job, struct inc_place from, const char *name, bool next)
 {
     bool quoted = *name == '"';
-    const char *end = quoted || *name == '<' ? strchr(name + 1, quoted ? '"' : '>') : NULL;
+    const char *end = end_of_name(name);
     if (!end)
         return (struct inc_place){0};
     name = inc_copy(&job->arena, name + 1, end - name - 1);
 
+    /* In a file that no search found, clang takes #include_next for #include. */
+    if (next && from.folder && *name != '/')
+        return find_in_folders(job, from.folder->next, name, true);
     struct inc_place place = find_embedded(job, name);
-    if (place.file)
+    if (place.file && !(next && place.file == from.file))
         return place;
     if (*name == '/')
         return find_on_disk(job, name);
 
-    /* The program's own source is not a file, and has no folder. */
-    if (quoted && job->depth) {
+    if (quoted && !(next && from.file->embedded)) {
         const char *beside = join(job, from.path, basename(from.path) - from.path, name);
         place = from.file->embedded ? find_embedded(job, beside) : find_on_disk(job, beside);
+        place.folder = from.folder;
+        if (place.file)
+            return place;
     }
-    for (struct inc_folder *folder = job->folders; folder && !place.file; folder = folder->next)
-        place = find_on_disk(job, join(job, folder->path, strlen(folder->path), name));
-    return place.file ? place : find_on_disk(job, name);
+    return find_in_folders(job, job->folders, name, quoted);
 }
 
-/* Makes the condition hold also when the compiler arrives with these definitions in force. */
-static void add_choices(struct inc_job *job, struct inc_text *condition,
-                        const struct inc_choice *last)
+static struct inc_target *find_target(struct inc_job *job, struct inc_place from, const char *name,
+                                      bool next)
 {
-    const char *joint = condition->length ? " || (" : "(";
-    for (const struct inc_choice *choice = last; choice; choice = choice->previous) {
-        inc_printf(&job->arena, condition, "%s" INC_SITE_PREFIX "%s == %u%s", joint,
-                   choice->macro->name, choice->definition->site, choice->previous ? "" : ")");
-        joint = " && ";
-        job->newly_tracked |= !choice->macro->tracked;
-        choice->macro->tracked = true;
-    }
+    struct inc_place place = inc_find(job, from, name, next);
+    if (!place.file)
+        return NULL;
+    const char *parameters = end_of_name(name) + 1;
+    struct inc_target *target = inc_alloc(&job->arena, sizeof(*target));
+    target->place = place;
+    target->parameters = inc_copy(&job->arena, parameters, strlen(parameters));
+    return target;
 }
 
-static struct inc_target *resolve_macros(struct inc_job *job, struct inc_place from,
-                                         const char *operand, bool strip_quotes)
+static struct inc_target *resolve_macros(struct inc_expansion expansion, const char *operand,
+                                         bool next)
 {
-    struct inc_expansion expansion = {
-        .job = job, .file_name = from.path, .strip_quotes = strip_quotes};
+    struct inc_job *job = expansion.job;
     struct inc_target *targets = NULL;
-    unsigned count = 0;
     do {
-        if (++count > INCLUDES_MAX_MEANINGS)
-            inc_fail(&job->arena);
-        struct inc_place place = inc_find(job, from, inc_expand(&expansion, operand));
-        if (!place.file)
+        struct inc_target *found =
+            find_target(job, expansion.place, inc_expand(&expansion, operand), next);
+        if (!found)
             continue;
 
         struct inc_target **target = &targets;
-        while (*target && strcmp((*target)->place.path, place.path) != 0)
+        while (*target && (strcmp((*target)->place.path, found->place.path) != 0 ||
+                           strcmp((*target)->parameters, found->parameters) != 0))
             target = &(*target)->next;
-        if (!*target) {
-            *target = inc_alloc(&job->arena, sizeof(**target));
-            (*target)->place = place;
-        }
-        add_choices(job, &(*target)->condition, expansion.choices);
+        if (!*target)
+            *target = found;
+        struct inc_text *condition = &(*target)->condition;
+        if (expansion.choices)
+            inc_printf(&job->arena, condition, condition->length ? " || %s" : "%s",
+                       inc_test_choices(&expansion));
     } while (inc_next_choices(&expansion));
     return targets;
 }
 
-struct inc_target *inc_resolve(struct inc_job *job, struct inc_place from, const char *operand)
+struct inc_target *inc_resolve(struct inc_job *job, struct inc_place from, long line,
+                               const struct inc_directive *directive)
 {
-    if (*operand != '"' && *operand != '<') {
-        /* Drivers differ on whether the quotes of -D NAME="x" are part of the value. */
-        struct inc_target *targets = resolve_macros(job, from, operand, false);
-        return targets ? targets : resolve_macros(job, from, operand, true);
-    }
-    struct inc_target *target = inc_alloc(&job->arena, sizeof(*target));
-    target->place = inc_find(job, from, operand);
-    return target->place.file ? target : NULL;
+    const char *operand = directive->operand;
+    bool next = !strcmp(directive->keyword, "include_next");
+    /* The parameters of an #embed may be macros too. */
+    if (*operand == '<' || (*operand == '"' && directive->kind != INC_EMBED))
+        return find_target(job, from, operand, next);
+
+    /* Drivers differ on whether the quotes of -D NAME="x" are part of the value. */
+    struct inc_expansion expansion = {.job = job, .place = from, .line = line};
+    struct inc_target *targets = resolve_macros(expansion, operand, next);
+    expansion.strip_quotes = true;
+    return targets ? targets : resolve_macros(expansion, operand, next);
 }
