@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.apps import CLINFO, CLPEAK, FFMPEG, HASHCAT, OPENCV, OPENMM, TINYGRAD
+from tests.apps.numerics import NUMERICS
 from tests.drivers import INTEL, POCL
 from tests.harness import ROUTES, Trace, sampled, wait_until
 
@@ -83,6 +84,40 @@ def test_moves_both_ways_with_cold_caches_and_then_warm(lab, outside, first, sec
 @pytest.mark.parametrize("outside", COMPUTING, ids=str)
 def test_each_route(lab, outside, route):
     expect_good_result(lab, outside, start(lab, outside, "short", *ROUTES[route], driver=INTEL))
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize(("first", "second"), [(POCL, INTEL), (INTEL, POCL)], ids=str)
+@pytest.mark.parametrize("outside", NUMERICS, ids=str)
+def test_a_library_gives_its_native_results(lab, outside, first, second):
+    outside.require()
+    folder, profile = lab.folder / outside.name, lab.folder / "profile.json"
+    # With caches of its own: a binary that an app has saved natively ties it to that driver.
+    environment = outside.environment(folder / "native")
+    printed = lab.native(outside.command(folder, "short"), first, environment)
+    native = outside.result(folder, printed)
+
+    def expect_native_result(printed):
+        assert outside.result(folder, printed) == outside.close_to(native)
+        trace = Trace(profile)
+        launches = trace.names("call")["clEnqueueNDRangeKernel"]
+        assert launches >= outside.steps * outside.launches_per_step
+        return trace
+
+    def run(*options, **where):
+        return start(lab, outside, "short", "--profile", profile, *options, **where)
+
+    calls = expect_native_result(run(driver=first).finish(patience=600)).calls
+
+    # Moves that come at any call, during the set-up too.
+    options = ["--pool", f"local,{lab.serve(second)}", "--migrate-every", calls // 5]
+    assert expect_native_result(run(*options, driver=first).finish(patience=600)).moves >= 4
+
+    # Moves at the job's two stops, after which the source is killed.
+    source = lab.serve(first)
+    app = run("--pool", f"{source},{lab.serve(second)}", on=source)
+    assert expect_native_result(app.tour([second, first])).moves == 2
 
 
 @pytest.mark.parametrize("driver", [POCL, INTEL], ids=str)

@@ -46,20 +46,24 @@ class _Library(App):
         return " ".join(words)
 
 
+def opencv_environment(folder: Path) -> dict[str, str]:
+    (folder / "opencv").mkdir(parents=True, exist_ok=True)
+    return {
+        "OPENCV_OPENCL_DEVICE": ":ALL:",  # By default it takes only a GPU.
+        "OPENCV_OPENCL_RAISE_ERROR": "1",  # By default it redoes a failed call on the host.
+        "OPENCV_OPENCL_CACHE_DIR": str(folder / "opencv"),
+        # Or it deletes the binaries of every other driver version, such as the native ones.
+        "OPENCV_OPENCL_CACHE_CLEANUP": "0",
+    }
+
+
 class OpenCV(_Library):
     name = "opencv"
     package = "cv2"
     steps: ClassVar = {"short": 1000, "long": 10000}
 
     def environment(self, folder: Path) -> dict[str, str]:
-        (folder / "opencv").mkdir(parents=True, exist_ok=True)
-        return {
-            "OPENCV_OPENCL_DEVICE": ":ALL:",  # By default it takes only a GPU.
-            "OPENCV_OPENCL_RAISE_ERROR": "1",  # By default it redoes a failed call on the host.
-            "OPENCV_OPENCL_CACHE_DIR": str(folder / "opencv"),
-            # Or it deletes the binaries of every other driver version, such as the native ones.
-            "OPENCV_OPENCL_CACHE_CLEANUP": "0",
-        }
+        return opencv_environment(folder)
 
     def result(self, folder: Path, stdout: str) -> object:
         # An operation that dislikes the device runs on the host with no error, and builds nothing.
