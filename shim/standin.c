@@ -13,6 +13,9 @@
 
 #define STACK_SIZE ((size_t)256 << 10)
 
+/* glibc's other name for it. ThreadSanitizer takes clone() for a fork, and loses its own state. */
+int bare_clone(int (*run)(void *), void *stack, int flags, void *argument, ...) __asm__("__clone");
+
 struct order {
     struct local_address shim;
     posix_spawn_file_actions_t actions;
@@ -56,7 +59,7 @@ static bool spawn_orphan(struct order *order)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t pid =
-        stack ? clone(spawn_standin, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, order) : -1;
+        stack ? bare_clone(spawn_standin, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK, order) : -1;
     if (pid > 0)
         waitpid(pid, &status, __WCLONE);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
