@@ -1,6 +1,7 @@
 """However an app is launched, its driver gets its settings and it stays under Crane."""
 
 import os
+import platform
 import resource
 import shutil
 import signal
@@ -254,6 +255,8 @@ def test_another_user_gets_a_keeper_and_a_worker_of_their_own(lab, public):
 def folder_with_loader(lab, name):
     if name == "pyopencl":
         found = Path(find_spec("pyopencl").origin).parent.glob(".libs/libOpenCL*")
+    elif platform.machine() != "x86_64":
+        pytest.skip("scripts/setup fetches NVIDIA's loader only for x86-64")
     else:
         found = (TOOLS / "nvidia").glob("**/libOpenCL.so.1")
     require_installed(loader := next(found, None), f"{name}'s loader")
