@@ -1,5 +1,6 @@
 """The OpenCL drivers that stand in for GPUs of different vendors and models."""
 
+import os
 import platform
 import subprocess
 from collections.abc import Mapping
@@ -67,6 +68,15 @@ class Discrete(Driver):
         return str(library)
 
 
+class Gpu(Driver):
+    """The driver that CRANE_TEST_GPU names, by the line of its .icd file."""
+
+    def require(self) -> None:
+        if not self.library:
+            # Not a failure even in CI, which has no GPU.
+            pytest.skip("set CRANE_TEST_GPU to a GPU's driver, such as libnvidia-opencl.so.1")
+
+
 def _system_library(name: str) -> str | None:
     icd = Path("/etc/OpenCL/vendors", f"{name}.icd")
     return icd.read_text().strip() if icd.exists() else None
@@ -91,6 +101,8 @@ POCL_SMALL = Driver(
 
 POCL_TWO = Driver("pocl-two", POCL.library, {"POCL_DEVICES": "pthread basic"})
 """One platform with two devices."""
+
+GPU = Gpu("gpu", os.environ.get("CRANE_TEST_GPU"))
 
 DISCRETE = Discrete.around(POCL, "discrete")
 DISCRETE_OLD = Discrete.around(POCL, "discrete-old", old=True)
