@@ -21,6 +21,14 @@ struct pace {
     int64_t since;
 };
 
+struct callbacks {
+    struct list due, running;
+    uint64_t last_serial;
+    unsigned spare_threads;
+    struct map overruns; /* counts, by function */
+    bool has_overrun;
+};
+
 struct app {
     pthread_mutex_t lock;
     /*
@@ -79,15 +87,15 @@ struct app {
     /* queue.c, event.c and hold.c */
     struct list queues;
     struct map unreported;  /* events of commands that have been sent, by id */
-    struct list reads;      /* those among them that fill host memory */
+    void *reads;            /* those among them that fill host memory: see reads.c */
     struct list outlasting; /* events of markers that have yet to be sent */
+    struct list ready;      /* held commands that nothing holds back any more */
     bool releasing;
 
     /* callback.c */
-    struct list callbacks;
+    struct callbacks callbacks;
     struct list *release_callbacks; /* set while the app releases something */
     pthread_cond_t callback_due;
-    bool has_callback_thread;
 
     /* trace.c */
     int trace;

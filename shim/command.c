@@ -2,6 +2,7 @@
 
 #include "shim/link.h"
 #include "shim/memory.h"
+#include "shim/reads.h"
 #include "shim/trace.h"
 
 /* From here on a transfer gains more from saving a copy than it loses by a round trip. */
@@ -28,6 +29,7 @@ cl_int command_begin(struct command *command, cl_command_queue queue, cl_command
             return CL_INVALID_EVENT_WAIT_LIST;
         if (waits[i]->context != queue->context)
             return CL_INVALID_CONTEXT;
+        queue->waits_elsewhere |= waits[i]->queue != queue;
     }
     return CL_SUCCESS;
 }
@@ -76,22 +78,12 @@ static bool is_transfer(const struct command *command)
 }
 
 /* A write's bytes are taken when it is sent, and reads land in order only within one queue. */
-static bool must_follow(const struct command *command, cl_event read)
-{
-    bool ordered = command->message.op == OP_READ && read->queue == command->queue &&
-                   queue_in_order(read->queue);
-    return !ordered && host_boxes_meet(&read->target, &command->host);
-}
-
 static void wait_for_earlier_reads(const struct command *command)
 {
-    for (cl_event read = list_first(&app.reads, struct _cl_event); read;) {
-        if (!must_follow(command, read))
-            read = list_next(read);
-        else if (wait_for_events(1, &(cl_event){read}) && app.link->channel->broken)
+    bool ordered = command->message.op == OP_READ && queue_in_order(command->queue);
+    for (cl_event read; (read = reads_find(&command->host, ordered ? command->queue : NULL));) {
+        if (wait_for_events(1, &read) && app.link->channel->broken)
             return;
-        else
-            read = list_first(&app.reads, struct _cl_event);
     }
 }
 
@@ -251,6 +243,7 @@ cl_int command_submit(struct command *command)
         status = wait_for_events(1, &event);
         cl_int late = take_late_error();
         status = late ? late : status;
+        queue_await_callbacks(event->queue);
     }
     if (!status && command->event_out)
         *command->event_out = object_hand_over(event, CL_SUCCESS, NULL);

@@ -59,4 +59,6 @@ void send_outlasting_markers(void);
 bool command_must_be_held(const struct command *command);
 cl_int hold_command(const struct command *command, cl_event event);
 bool holds_command_before(cl_command_queue queue, uint64_t id);
+/* The event has been sent, or has ended. This sends nothing, so it is safe anywhere. */
+void unblock_dependants(cl_event event);
 void release_held_commands(void);

@@ -4,6 +4,7 @@
 #include "shim/clock.h"
 #include "shim/command.h"
 #include "shim/link.h"
+#include "shim/reads.h"
 #include "shim/trace.h"
 
 enum {
@@ -20,6 +21,7 @@ static void destroy_event(struct object *object)
         buffer_add_word(&app.released, object->id);
     list_for_each_safe (struct callback, callback, &event->callbacks)
         free(callback);
+    buffer_free(&event->dependants);
     object_unref(event->keeps);
     free(event->label);
 }
@@ -48,6 +50,7 @@ static void set_status(cl_event event, cl_int status)
             callback->status = status;
         list_remove(&event->callbacks, &callback->node);
         object_ref(event);
+        callback->source = event->queue ? (void *)event->queue : event;
         callback_schedule(callback);
     }
 }
@@ -56,11 +59,16 @@ bool event_sending(cl_event event)
 {
     if (!map_put(&app.unreported, event->object.id, event))
         return false;
+    /* On the direct route the driver fills the memory itself, in its own order. */
+    event->is_landing = host_box_size(&event->target) && !app.link->direct;
+    if (event->is_landing && !reads_add(event)) {
+        map_remove(&app.unreported, event->object.id);
+        return false;
+    }
     object_ref(event);
     event->sent = true;
+    unblock_dependants(event);
     event->position = event->queue->sent + 1;
-    if (event->target.start)
-        list_append(&app.reads, &event->node);
     if (tracing())
         event->sent_at = now();
     return true;
@@ -69,6 +77,7 @@ bool event_sending(cl_event event)
 void event_end(cl_event event, cl_int status)
 {
     set_status(event, status);
+    unblock_dependants(event);
     struct object *kept = event->keeps;
     event->keeps = NULL;
     object_unref(kept);
@@ -76,8 +85,8 @@ void event_end(cl_event event, cl_int status)
     if (!event->sent)
         return;
     map_remove(&app.unreported, event->object.id);
-    if (event->target.start)
-        list_remove(&app.reads, &event->node);
+    if (event->is_landing)
+        reads_remove(event);
     object_unref(event);
 }
 
@@ -160,7 +169,7 @@ cl_int wait_for_events(cl_uint count, const cl_event *events)
         object_ref(events[i]);
     for (cl_uint i = 0; i < count; i++) {
         while (event_is_withheld(events[i]) && !app.lost)
-            call_idle(NEVER);
+            callback_idle(NEVER);
     }
     cl_int status = wait_for_sent(count, events);
     for (cl_uint i = 0; i < count; i++) {
@@ -182,7 +191,18 @@ cl_int clWaitForEvents(cl_uint count, const cl_event *events)
         if (events[i]->context != events[0]->context)
             return CL_INVALID_CONTEXT;
     }
+    /* A callback may release the app's reference. */
+    for (cl_uint i = 0; i < count; i++)
+        object_ref(events[i]);
     cl_int status = wait_for_events(count, events), late = take_late_error();
+    for (cl_uint i = 0; i < count; i++) {
+        if (events[i]->queue)
+            queue_await_callbacks(events[i]->queue);
+        else
+            await_callbacks(events[i]);
+    }
+    for (cl_uint i = 0; i < count; i++)
+        object_unref(events[i]);
     return status ? status : late;
 }
 
@@ -204,8 +224,11 @@ cl_int clSetUserEventStatus(cl_event event, cl_int status)
         return CL_INVALID_VALUE;
     if (event_has_ended(event))
         return CL_INVALID_OPERATION;
+    bool has_callbacks = event->callbacks.first;
     event_end(event, status);
     release_held_commands();
+    if (has_callbacks)
+        await_callbacks(event);
     return CL_SUCCESS;
 }
 

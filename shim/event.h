@@ -6,7 +6,7 @@
 
 struct _cl_event {
     struct object object;
-    struct node node; /* on app.reads or app.outlasting */
+    struct node node; /* on a range of app.reads, or on app.outlasting */
     cl_context context;
     cl_command_queue queue; /* NULL for a user event */
     cl_command_type type;
@@ -16,8 +16,10 @@ struct _cl_event {
     uint64_t position; /* among its queue's commands */
     cl_ulong times[PROFILING_TIMES];
     struct list callbacks;
+    struct buffer dependants; /* the held commands that wait for it to be sent, or to end */
 
     struct host_box target; /* where a read's bytes go */
+    bool is_landing;        /* it is in app.reads */
     struct object *keeps;   /* alive until the end */
 
     /* Only when tracing. */

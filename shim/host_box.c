@@ -1,6 +1,6 @@
 #include "shim/host_box.h"
 
-static size_t span(const struct host_box *box)
+size_t host_box_span(const struct host_box *box)
 {
     return host_box_size(box) ? (box->slices - 1) * box->slice_pitch +
                                     (box->rows - 1) * box->row_pitch + box->row_size
@@ -9,12 +9,7 @@ static size_t span(const struct host_box *box)
 
 bool host_box_has_gaps(const struct host_box *box)
 {
-    return span(box) != host_box_size(box);
-}
-
-bool host_boxes_meet(const struct host_box *a, const struct host_box *b)
-{
-    return a->start < b->start + span(b) && b->start < a->start + span(a);
+    return host_box_span(box) != host_box_size(box);
 }
 
 static void copy_rows(const struct host_box *box, size_t offset, char *packed, size_t size,

@@ -19,8 +19,8 @@ static inline size_t host_box_size(const struct host_box *box)
     return box->row_size * box->rows * box->slices;
 }
 
-/* Whether their spans meet, gaps included. */
-bool host_boxes_meet(const struct host_box *a, const struct host_box *b);
+/* From its first byte to its last, gaps included. */
+size_t host_box_span(const struct host_box *box);
 
 /* Offsets are into the packed bytes. What lies beyond the box is ignored. */
 void host_box_store(const struct host_box *box, size_t offset, struct bytes bytes);

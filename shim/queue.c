@@ -1,5 +1,6 @@
 #include "shim/queue.h"
 
+#include "shim/callback.h"
 #include "shim/command.h"
 #include "shim/link.h"
 #include "shim/trace.h"
@@ -152,6 +153,11 @@ cl_int finish_all_queues(int64_t deadline)
     return finished ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
 }
 
+void queue_await_callbacks(cl_command_queue queue)
+{
+    await_callbacks(queue->waits_elsewhere ? NULL : queue);
+}
+
 cl_int clFinish(cl_command_queue queue)
 {
     API_CALL();
@@ -160,9 +166,10 @@ cl_int clFinish(cl_command_queue queue)
     object_ref(queue);
     for (uint64_t newest = app.last_id; holds_command_before(queue, newest);) {
         queue_flush(queue, SEND_NOW);
-        call_idle(NEVER);
+        callback_idle(NEVER);
     }
     cl_int status = queue_finish(queue, NEVER), late = take_late_error();
+    queue_await_callbacks(queue);
     object_unref(queue);
     return status ? status : late;
 }

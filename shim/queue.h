@@ -14,7 +14,8 @@ struct _cl_command_queue {
     uint64_t sent, flushed, finished;
     size_t staged; /* bytes of transfers since it was last idle */
     struct list held;
-    unsigned held_barriers;
+    cl_event held_barrier; /* of the newest */
+    bool waits_elsewhere;  /* one of its commands has waited for an event that is not its own */
 };
 
 static inline bool queue_in_order(cl_command_queue queue)
@@ -32,6 +33,9 @@ cl_int queue_flush(cl_command_queue queue, enum urgency urgency);
 /* These wait for what has been sent, and not for what is held. */
 cl_int queue_finish(cl_command_queue queue, int64_t deadline);
 cl_int finish_all_queues(int64_t deadline);
+
+/* After a blocking call: waits for the callbacks of all that its commands may have waited for. */
+void queue_await_callbacks(cl_command_queue queue);
 
 /* Keeps the queue and `object` alive until all that has been sent has finished. It does not wait.
  */

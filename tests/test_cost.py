@@ -1,5 +1,7 @@
 """What Crane costs, in counts: round trips, ticks while idle, and bytes of memory."""
 
+import re
+import shutil
 import time
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 from tests.drivers import INTEL
 from tests.harness import MIB, PROGRAMS, ROUTES, Trace, memory, pool_options, sampled, wait_until
+from tests.prerequisites import require_installed
 
 SHORTCUTS = ["stream", "batch", "eager", "zero-copy"]
 
@@ -103,6 +106,20 @@ def test_the_shim_stays_small_across_a_move(lab, route):
     app.move(lab.serve())
     assert memory(app.program(), "VmHWM") <= 32 * MIB
     app.finish()
+
+
+def instructions(lab, mode, count):
+    """Of the app's process. Unlike its time, they do not depend on what else is running."""
+    counts = lab.folder / f"{mode}-{count}"
+    tool = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={counts}"]
+    lab.start([*tool, *lab.program("backlog", mode, count)]).finish()
+    return int(re.search(r"^totals: (\d+)", counts.read_text(), re.MULTILINE)[1])
+
+
+@pytest.mark.parametrize("mode", sampled(["reads", "oldest", "newest"], "reads", "newest"))
+def test_the_cost_of_a_backlog_is_linear(lab, mode):
+    require_installed(shutil.which("valgrind"), "valgrind")
+    assert instructions(lab, mode, 4000) < 2.2 * instructions(lab, mode, 2000)
 
 
 def test_the_benchmark_runs(lab):

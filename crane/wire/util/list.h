@@ -38,6 +38,24 @@ static inline void list_append(struct list *list, struct node *node)
     list->last = node;
 }
 
+static inline void list_prepend(struct list *list, struct node *node)
+{
+    *node = (struct node){.next = list->first};
+    *(list->first ? &list->first->previous : &list->last) = node;
+    list->first = node;
+}
+
+/* Moves all of `from` to the end of `list`. */
+static inline void list_splice(struct list *list, struct list *from)
+{
+    if (!from->first)
+        return;
+    from->first->previous = list->last;
+    *(list->last ? &list->last->next : &list->first) = from->first;
+    list->last = from->last;
+    *from = (struct list){0};
+}
+
 static inline void list_remove(struct list *list, struct node *node)
 {
     *(node->previous ? &node->previous->next : &list->first) = node->next;
