@@ -29,14 +29,10 @@ static _Thread_local struct {
 
 void call_defer_signals(void)
 {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     if (!self.depth || self.deferred_at)
         return;
     sigset_t signals;
-    sigfillset(&signals);
-    /* A blocked fault kills, where the app's handler might have made the page accessible. */
-    for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
-        sigdelset(&signals, faults[i]);
+    fill_with_all_but_faults(&signals);
     pthread_sigmask(SIG_BLOCK, &signals, &self.mask);
     self.deferred_at = now();
 }

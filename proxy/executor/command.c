@@ -22,8 +22,10 @@ bool command_begin(struct command *command, struct client *client, const struct 
 {
     struct executor *executor = client->executor;
     struct queue *queue = object_find(executor, message->queue, KIND_QUEUE);
+    /* A sweep follows dependencies, so it must know of each command that adds one. */
+    bool orders = message->waits.size || (message->op == OP_MARKER && message->marker.barrier);
     *command = (struct command){client, message, queue, queue ? queue->handle : NULL,
-                                .needs_event = message->event};
+                                .needs_event = message->event || orders};
     cl_int status = !client->owns ? CL_INVALID_OPERATION
                     : queue || (message->op == OP_WRITE && !message->queue && !message->event)
                         ? resolve_waits(executor, queue, message->waits)

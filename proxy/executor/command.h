@@ -38,10 +38,12 @@ static inline const cl_event *wait_list(const struct command *command)
     CL(function, (command)->handle, ##__VA_ARGS__, wait_count(command), wait_list(command),        \
        (command)->needs_event ? &(command)->event : NULL)
 
-/* event.c. A command stays pending until a sweep finds it finished, and reports it. */
+/* pending.c. A command stays pending until a sweep finds it finished, and reports it. */
 struct pending {
     struct node node;
     uint64_t id, version;
+    uint64_t follows; /* it ends after its queue's commands up to this version */
+    uint64_t barrier; /* and after this event, and those in `waits` */
     struct queue *queue;
     cl_event event, first;
     void *staging;
@@ -49,15 +51,21 @@ struct pending {
     bool delivers, watched;
     bool over; /* a wait or a callback has shown that it has ended, whatever its status says */
     cl_int status;
+    size_t wait_count;
+    uint64_t waits[];
 };
 
 bool add_pending(struct command *command);
 void report_failure(struct client *client, uint64_t event, cl_int status);
-/* Notes the ends that callbacks have told of, for the next sweep. */
-void take_callbacks(struct executor *executor);
+cl_int read_status(const struct pending *pending);
+/* Has the next sweep find an event that is known to have ended. */
+void note_end(struct executor *executor, uint64_t event, bool succeeded);
 void sweep(struct client *client, enum urgency urgency);
 void forget_pending(struct executor *executor, struct queue *queue);
 void send_read_data(struct client *client, uint64_t event, struct bytes data);
+
+/* event.c. This notes the ends that callbacks have told of. */
+void take_callbacks(struct executor *executor);
 cl_int exercise_queues(struct executor *executor);
 
 /* transfer.c */
@@ -68,4 +76,4 @@ void abandon_incoming(struct client *client);
 /* output.c */
 bool capture_output(struct executor *executor);
 void forward_output(struct client *client);
-void discard_output(struct executor *executor);
+void discard_output(void);

@@ -119,6 +119,12 @@ void executor_nudge_owner(struct executor *executor)
     pthread_mutex_unlock(&executor->owner_lock);
 }
 
+void executor_request_sweep(struct executor *executor)
+{
+    if (!atomic_exchange(&executor->sweep_wanted, true))
+        executor_nudge_owner(executor);
+}
+
 static void set_owner(struct executor *executor, struct client *owner)
 {
     pthread_mutex_lock(&executor->owner_lock);
@@ -154,9 +160,11 @@ struct job *run_adopt(struct client *client, const struct message *message)
                     : executor->selected_count ? exercise_queues(executor)
                                                : CL_DEVICE_NOT_FOUND;
     if (!status) {
-        discard_output(executor);
+        discard_output();
         executor->adopted = client->owns = true;
         set_owner(executor, client);
+        /* A request from before now has reached nobody, and would hide the next. */
+        executor->sweep_wanted = false;
     }
     const char *name = status ? NULL : executor->selected[0]->name;
     send_reply(client, message->tag,
@@ -182,7 +190,6 @@ static struct executor *create(const char *name, const char *libraries, const ch
         .references = 1,
         .name = strdup(name),
         .listener = -1,
-        .output = -1,
         .spill_file = -1,
     };
     load_drivers(executor, libraries, restriction);
@@ -199,6 +206,7 @@ void executor_unref(struct executor *executor)
     map_free(&executor->events);
     map_free(&executor->failures);
     buffer_free(&executor->waits);
+    buffer_free(&executor->ended);
     buffer_free(&executor->notice);
     free(executor->name);
     free(executor);

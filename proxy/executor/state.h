@@ -65,6 +65,9 @@ struct queue {
     uint64_t version;  /* of its last command */
     uint64_t finished; /* a wait has shown that its commands up to this version have ended */
     struct list pending;
+    struct node busy; /* on executor->busy_queues, while it has any */
+    size_t pending_count, credit;
+    uint64_t barrier; /* out of order: the event of the newest */
 };
 
 struct memory {
@@ -126,8 +129,9 @@ struct executor {
 
     struct map events;   /* unreported, by id */
     struct map failures; /* ids of events that failed, and of memory that could not be made */
-    size_t unswept, staged_bytes;
-    struct buffer waits;
+    struct list busy_queues;
+    size_t pending_count, unswept, staged_bytes;
+    struct buffer waits, ended;
     _Atomic bool sweep_wanted, ping_wanted, spill_wanted;
 
     /*
@@ -144,8 +148,6 @@ struct executor {
 
     int listener;
     pthread_t acceptor;
-    int output; /* a file that stands in for stdout, or -1 */
-    off_t output_sent;
 
     /* The worker's policy, which is never called under a lock. */
     void (*changed)(void);
@@ -168,6 +170,7 @@ FOR_EACH_EXECUTOR_MESSAGE(DECLARE_HANDLER)
 /* executor.c */
 void executor_unref(struct executor *executor);
 void executor_nudge_owner(struct executor *executor);
+void executor_request_sweep(struct executor *executor);
 void client_leave(struct client *client);
 void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value);
 void send_reply(struct client *client, uint64_t tag, struct reply_fields fields);

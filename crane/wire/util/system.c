@@ -44,6 +44,14 @@ bool mutex_lock_soon(pthread_mutex_t *mutex)
     return !pthread_mutex_timedlock(mutex, &until);
 }
 
+void fill_with_all_but_faults(sigset_t *signals)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigfillset(signals);
+    for (size_t i = 0; i < sizeof(faults) / sizeof(*faults); i++)
+        sigdelset(signals, faults[i]);
+}
+
 struct launch {
     const char *name;
     void *(*run)(void *);
@@ -68,7 +76,7 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
     sigset_t all, before;
     pthread_t started;
     sem_init(&launch.taken, 0, 0);
-    sigfillset(&all);
+    fill_with_all_but_faults(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread ? thread : &started, NULL, begin_thread, &launch);
     if (!error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
@@ -37,7 +38,10 @@ void futex_wake_all(_Atomic uint32_t *word);
 /* Gives up after a second or so. */
 bool mutex_lock_soon(pthread_mutex_t *mutex);
 
-/* The thread blocks every signal, which are the app's. It is detached if `thread` is NULL. */
+/* A blocked fault kills at once, where a handler might have mended it, or had something to save. */
+void fill_with_all_but_faults(sigset_t *signals);
+
+/* The thread blocks those signals, which are the app's. It is detached if `thread` is NULL. */
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
 /*
