@@ -25,6 +25,12 @@ def _model(device: Device) -> bytes:
     return hashlib.sha256(pack([device.raw("DRIVER_IDENTITY"), limits])).digest()
 
 
+def _compiles_alike(one: Device, other: Device) -> bool:
+    """A setting can turn an extension on, as RUSTICL_FEATURES does."""
+    names = ("DRIVER_IDENTITY", "DEVICE_VERSION", "DEVICE_EXTENSIONS", "DEVICE_OPENCL_C_FEATURES")
+    return all(one.raw(name) == other.raw(name) for name in names)
+
+
 class Visit(NamedTuple):
     newest: int
     """The id of the newest record when the app left. This model has taken all of those."""
@@ -78,16 +84,19 @@ class History:
         """Asks the compiler while it is at hand, unless the destination has the same."""
         destination = self._destination
         for index, seen in enumerate(self._seen):
-            identity = seen.raw("DRIVER_IDENTITY")
             known = self._compilers.get(index)
             target = destination[index % len(destination)] if destination else None
-            if not known and target and target.raw("DRIVER_IDENTITY") == identity:
+            alike = target and _compiles_alike(target, seen)
+            if alike and not known:
                 continue
             tested = programs.tested_macros(build for build in builds if build.device == index)
             if not known:
-                self._compilers[index] = self._first_compiler(index, tested)
+                known = self._compilers[index] = self._first_compiler(index, tested)
             elif new := {name for name in tested - known.macros.keys() if not is_capability(name)}:
                 self._extend(known, index, new)
+            # The executor would go by the name, and leave the macros as they are.
+            if target and not alike and target.raw("DRIVER_IDENTITY") == known.driver:
+                known.driver = b""
 
     def _first_compiler(self, index: int, tested: set[str]) -> Compiler:
         seen, current = self._seen[index], self._device(index)

@@ -3,7 +3,7 @@
 import pytest
 
 from crane.migrator.program_scan import tested_macros as find_tested_macros
-from tests.drivers import INTEL, POCL, RUSTICL
+from tests.drivers import DISCRETE_OLD, INTEL, POCL, RUSTICL
 from tests.test_fit import expect_refusal
 
 # PoCL and Intel's runtime differ in each of these, and each can be given the other's.
@@ -64,6 +64,14 @@ def test_a_device_that_cannot_honour_a_test_is_refused(lab, first, second, name,
     app = lab.start(lab.program("macros", "", name), driver=first)
     app.next_stop()
     expect_refusal(app, lab.serve(second), name, remedy)
+
+
+@pytest.mark.long
+def test_a_driver_of_the_same_name_may_be_set_up_otherwise(lab):
+    setting = {"POCL_EXTRA_BUILD_FLAGS": "-Dcl_ext_optional"}
+    app = lab.start(lab.program("macros", "", "cl_ext_optional"), env=setting)
+    app.next_stop()
+    expect_refusal(app, lab.serve(DISCRETE_OLD), "cl_ext_optional")
 
 
 @pytest.mark.long
