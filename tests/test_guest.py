@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.harness import LOCAL, MIB, ROUTES, App, memory, sampled
+from tests.harness import LOCAL, MIB, ROUTES, App, is_alive, memory, sampled, wait_until
 from tests.harness.checkpoints import CHECKPOINTED, require_criu, restore, wait_until_running
-from tests.harness.faults import switch_off
+from tests.harness.faults import switch_off, tenants
 from tests.harness.pools import where, write_pool
 from tests.harness.users import User
 from tests.prerequisites import require
@@ -42,6 +42,20 @@ def test_a_handler_that_finds_a_call_halfway_gets_errors_and_can_exit(lab, route
     assert "clFinish fails with CL_OUT_OF_RESOURCES: it was called from a signal" in app.stderr
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("route", ["shm", "zmq"])
+def test_a_signal_gets_in_while_a_send_is_stuck(lab, route):
+    host = lab.serve()
+    app = lab.start(lab.program("interrupted", "stalled"), *ROUTES[route], on=host)
+    app.next_stop()
+    process, [worker] = app.program(), tenants(lab, host)
+    worker.suspend()
+    app.go_on()
+    wait_until(lambda: not is_alive(process), "the app to exit")
+    worker.resume()
+    assert app.finish() == "ok\n"
+
+
 @pytest.mark.parametrize("route", sampled(["shm", "zmq"], "shm"))
 def test_calls_from_a_handler_are_right_or_refused_wherever_it_strikes(lab, route):
     assert lab.start(lab.program("interrupted", "anywhere"), *ROUTES[route]).finish() == "ok\n"
@@ -49,7 +63,7 @@ def test_calls_from_a_handler_are_right_or_refused_wherever_it_strikes(lab, rout
 
 @pytest.mark.parametrize(
     ("deed", "route"),
-    on_each_route(["closefrom", "dup2", "streams"], ("closefrom", "zmq"), ("streams", "shm")),
+    on_each_route(["closefrom", "dup2", "streams"], ("closefrom", "zmq")),
 )
 def test_an_app_that_takes_over_descriptors_computes_forks_and_moves(lab, deed, route):
     options = [*ROUTES[route], "--profile", lab.folder / "trace.json"]
@@ -83,12 +97,11 @@ def test_a_broken_stderr_raises_no_signal(lab):
     assert (result.returncode, result.stdout) == (0, b"ok\n")
 
 
-@pytest.mark.parametrize("deed", sampled(["closefrom", "streams"], "closefrom"))
-def test_an_app_that_loaded_the_icd_and_took_over_descriptors_hears_a_drain(lab, deed):
+@pytest.mark.parametrize("deed", sampled(["closefrom", "streams"], "streams"))
+def test_an_app_under_crane_env_that_took_over_descriptors_hears_a_drain(lab, deed):
     host = lab.serve()
     write_pool(lab, {host: 1, "local": 2})
     variables = lab.crane("env", "--name", "app", "--pool", "spot", "--json").json
-    variables.pop("LD_PRELOAD", None)
     command = lab.program("careless", deed)
     app = lab.spawn(command, env={**variables, "CRANE_TEST_STOPS": 1}, kind=App)
     app.lab, app.name = lab, "app"

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <sys/time.h>
 
 #define SPIN_SOURCE                                                                                \
     "kernel void spin(global uint *data) {\n"                                                      \
@@ -52,11 +51,11 @@ static void *interrupt_sleep(void *unused)
     return unused;
 }
 
-static void quit_once_asleep(void)
+static void quit_once_asleep(void (*at_exit)(void))
 {
     pthread_t thread;
     main_thread = pthread_self();
-    CHECK(atexit(save_results) == 0 && pthread_create(&thread, NULL, interrupt_sleep, NULL) == 0);
+    CHECK(atexit(at_exit) == 0 && pthread_create(&thread, NULL, interrupt_sleep, NULL) == 0);
 }
 
 static void in_finish(void)
@@ -66,7 +65,7 @@ static void in_finish(void)
     SET_ARG(spin, 0, scratch);
     launch(spin, 1);
     CL(clFinish(queue));
-    for (quit_once_asleep();;) {
+    for (quit_once_asleep(save_results);;) {
         launch(spin, 1);
         CL(clFinish(queue));
     }
@@ -75,16 +74,25 @@ static void in_finish(void)
 static void in_wait_for_user_event(void)
 {
     cl_event never = MAKE(clCreateUserEvent, context);
-    quit_once_asleep();
+    quit_once_asleep(save_results);
     clWaitForEvents(1, &never);
 }
 
 static void in_large_write(void)
 {
     struct buffer large = make_buffer(0, 8 * MIB, 1);
-    for (quit_once_asleep();;)
+    for (quit_once_asleep(save_results);;)
         CL(clEnqueueWriteBuffer(queue, large.mem, CL_TRUE, 0, large.words * WORD, large.model,
                                 NO_EVENTS));
+}
+
+/* The runner stops the worker, so that the write can never be finished. */
+static void in_stalled_write(void)
+{
+    struct buffer large = make_buffer(0, 8 * MIB, 1);
+    stop("before the write");
+    quit_once_asleep(give_up_on_results);
+    clEnqueueWriteBuffer(queue, large.mem, CL_TRUE, 0, large.words * WORD, large.model, NO_EVENTS);
 }
 
 /* A fault cannot be deferred, so its handler is sure to find the call halfway. */
@@ -143,9 +151,8 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
     } places[] = {
-        {"finish", in_finish},     {"user-event", in_wait_for_user_event},
-        {"write", in_large_write}, {"fault", in_fault},
-        {"anywhere", anywhere},
+        {"finish", in_finish}, {"user-event", in_wait_for_user_event}, {"write", in_large_write},
+        {"fault", in_fault},   {"stalled", in_stalled_write},          {"anywhere", anywhere},
     };
     setup(SPIN_SOURCE);
     data = make_buffer(0, PAGE, 1);
