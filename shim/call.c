@@ -18,44 +18,61 @@
 #define MAX_DEFERRAL (2 * SECOND)
 
 /* This thread's calls. There is more than one when a signal handler has interrupted the first. */
-static _Thread_local struct {
+struct caller {
     unsigned depth;
     unsigned busy;       /* its share of app.busy */
     bool starting;       /* in session_start, which nobody else can finish */
     unsigned locked_out; /* the depth of calls that cannot have the lock, or zero */
     int64_t deferred_at; /* zero unless signals are deferred */
     sigset_t mask;       /* the app's, while they are */
-} self;
+    int *errno_at;
+};
+
+/* A library's thread-local costs a function call at each use, so a call looks it up once. */
+static __attribute__((noinline)) struct caller *this_caller(void)
+{
+    static _Thread_local struct caller caller;
+    if (!caller.errno_at)
+        caller.errno_at = &errno;
+    return &caller;
+}
 
 void call_defer_signals(void)
 {
-    if (!self.depth || self.deferred_at)
+    struct caller *self = this_caller();
+    if (!self->depth || self->deferred_at)
         return;
     sigset_t signals;
     fill_with_all_but_faults(&signals);
-    pthread_sigmask(SIG_BLOCK, &signals, &self.mask);
-    self.deferred_at = now();
+    pthread_sigmask(SIG_BLOCK, &signals, &self->mask);
+    self->deferred_at = now();
 }
 
-static void admit_signals(void)
+static void admit_signals(struct caller *self)
 {
-    self.deferred_at = 0;
-    pthread_sigmask(SIG_SETMASK, &self.mask, NULL);
+    self->deferred_at = 0;
+    pthread_sigmask(SIG_SETMASK, &self->mask, NULL);
 }
 
 void call_admit_overdue_signals(void)
 {
-    if (self.deferred_at && now() - self.deferred_at > MAX_DEFERRAL)
-        admit_signals();
+    struct caller *self = this_caller();
+    if (self->deferred_at && now() - self->deferred_at > MAX_DEFERRAL)
+        admit_signals(self);
+}
+
+static bool unlock(struct caller *self)
+{
+    pthread_mutex_unlock(&app.lock);
+    if (!self->deferred_at)
+        return false;
+    admit_signals(self);
+    return true;
 }
 
 bool call_unlock(void)
 {
-    pthread_mutex_unlock(&app.lock);
-    if (!self.deferred_at)
-        return false;
-    admit_signals();
-    return true;
+    return unlock(this_caller());
 }
 
 void call_relock(bool deferred)
@@ -88,28 +105,28 @@ bool gate_is_closed(void)
     return app.closed_until;
 }
 
-/* A pause waits for the call that a handler has interrupted, so the handler's must not wait for it.
- */
-static void pass_gate(void)
+/* A pause waits for an interrupted call, so its handler's calls must not wait for the pause. */
+static void pass_gate(struct caller *self)
 {
-    while ((gate_is_closed() || (!app.link && app.device_count)) && !self.busy)
+    while ((gate_is_closed() || (!app.link && app.device_count)) && !self->busy)
         await_change(app.closed_until ? app.closed_until : NEVER);
     app.busy++;
-    self.busy++;
+    self->busy++;
 }
 
-static void step_out(void)
+static void step_out(struct caller *self)
 {
-    self.busy--;
+    self->busy--;
     if (!--app.busy && app.closed_until)
         announce_change();
 }
 
 void call_idle(int64_t deadline)
 {
-    step_out();
+    struct caller *self = this_caller();
+    step_out(self);
     await_change(deadline);
-    pass_gate();
+    pass_gate(self);
 }
 
 /* A forked child's destructors make such calls, and need no worker for them. */
@@ -135,37 +152,37 @@ cl_int call_refusal(const struct call *call)
  * The mutex tells its owner so at once, except in the instant between being taken and being marked
  * as its own. Only a time limit shows that.
  */
-static bool lock_in_handler(void)
+static bool lock_in_handler(struct caller *self)
 {
-    for (int tries = 0; tries < 5 && !self.starting && !self.locked_out; tries++) {
+    for (int tries = 0; tries < 5 && !self->starting && !self->locked_out; tries++) {
         if (mutex_lock_soon(&app.lock)) {
             if (app.link)
                 link_evict_listener(app.link);
             return true;
         }
     }
-    self.locked_out = self.depth;
+    self->locked_out = self->depth;
     return false;
 }
 
-struct call call_enter(const char *name)
+void call_enter(struct call *call)
 {
-    struct call call = {.name = name, .error = errno};
-    bool nested = self.depth++;
-    call.refused = nested ? !lock_in_handler() : pthread_mutex_lock(&app.lock) != 0;
-    if (call.refused)
-        return call;
-    if (!app.started && !only_counts_references(name)) {
-        self.starting = true;
+    struct caller *self = call->caller = this_caller();
+    call->error = *self->errno_at;
+    bool nested = self->depth++;
+    call->refused = nested ? !lock_in_handler(self) : pthread_mutex_lock(&app.lock) != 0;
+    if (call->refused)
+        return;
+    if (!app.started && !only_counts_references(call->name)) {
+        self->starting = true;
         session_start();
-        self.starting = false;
+        self->starting = false;
     }
     if (tracing())
-        call.began = now();
+        call->began = now();
     while (app.moves_due && !nested)
         await_change(NEVER);
-    pass_gate();
-    return call;
+    pass_gate(self);
 }
 
 /* Lets the device catch up, so that a pause finds little to drain. */
@@ -186,7 +203,7 @@ static void keep_pace(struct pace *pace)
     pace->since = now();
 }
 
-static void finish_call(struct call *call)
+static void finish_call(struct call *call, struct caller *self)
 {
     if (app.pace.shallow && app.pace.commands >= app.pace.window)
         keep_pace(&app.pace);
@@ -194,14 +211,14 @@ static void finish_call(struct call *call)
         send_deferred();
     if (call->began)
         trace_call(call->name, call->began);
-    bool move = app.migrate_every && self.depth == 1 && ++app.calls % app.migrate_every == 0;
-    step_out();
-    call_unlock();
+    bool move = app.migrate_every && self->depth == 1 && ++app.calls % app.migrate_every == 0;
+    step_out(self);
+    unlock(self);
     if (call->callbacks.first) {
         /* Their calls interrupt nothing. */
-        self.depth--;
+        self->depth--;
         run_callbacks(&call->callbacks);
-        self.depth++;
+        self->depth++;
     }
     if (move)
         keeper_ask_to_move();
@@ -209,9 +226,10 @@ static void finish_call(struct call *call)
 
 void call_leave(struct call *call)
 {
+    struct caller *self = call->caller;
     if (!call->refused)
-        finish_call(call);
-    if (self.depth-- < self.locked_out)
-        self.locked_out = 0;
-    errno = call->error;
+        finish_call(call, self);
+    if (self->depth-- < self->locked_out)
+        self->locked_out = 0;
+    *self->errno_at = call->error;
 }

@@ -15,13 +15,14 @@
 
 struct call {
     const char *name;
+    struct caller *caller;
     int64_t began;         /* only when tracing */
     struct list callbacks; /* to run on this thread, on the way out */
     int error;             /* the app's errno */
     bool refused;
 };
 
-struct call call_enter(const char *name);
+void call_enter(struct call *call);
 void call_leave(struct call *call);
 
 /* What a refused call returns. A release succeeds, and leaves its object to the process's end. */
@@ -33,7 +34,9 @@ enum {
 };
 
 /* The caller must not touch the app's state if the call is refused. */
-#define ENTER_CALL() __attribute__((cleanup(call_leave))) struct call call = call_enter(__func__)
+#define ENTER_CALL()                                                                               \
+    __attribute__((cleanup(call_leave))) struct call call = {__func__};                            \
+    call_enter(&call)
 
 #define API_CALL()                                                                                 \
     ENTER_CALL();                                                                                  \
