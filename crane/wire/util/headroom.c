@@ -11,11 +11,13 @@
 #include "crane/wire/util/bytes.h"
 #include "crane/wire/util/system.h"
 
+/* The address space that malloc reserves for a thread, if it can. */
+#define ARENA_SIZE ((size_t)64 << 20)
+
 struct trial {
     pthread_t thread;
     pid_t id;
-    sem_t ready, dismissed;
-    void *block;
+    sem_t dismissed;
 };
 
 static bool has_descriptors(size_t wanted)
@@ -29,36 +31,35 @@ static bool has_descriptors(size_t wanted)
     return count == wanted;
 }
 
-static bool has_memory(size_t size)
+static bool has_memory(struct headroom wanted)
 {
-    void *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return room != MAP_FAILED && !munmap(room, size);
+    size_t size = wanted.bytes + wanted.threads * ARENA_SIZE;
+    void *room = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return false;
+    bool usable = !mprotect(room, wanted.bytes, PROT_READ | PROT_WRITE);
+    munmap(room, size);
+    return usable;
 }
 
-/* A thread's first allocation may reserve an arena. That and its stack pass to a later thread. */
 static void *run_trial(void *argument)
 {
     struct trial *trial = argument;
     trial->id = gettid();
-    trial->block = malloc(1);
-    sem_post(&trial->ready);
     TEMP_FAILURE_RETRY(sem_wait(&trial->dismissed));
     return NULL;
 }
 
 static bool start_trial(struct trial *trial)
 {
-    sem_init(&trial->ready, 0, 0);
     sem_init(&trial->dismissed, 0, 0);
-    return thread_start(&trial->thread, "crane-trial", run_trial, trial) &&
-           !TEMP_FAILURE_RETRY(sem_wait(&trial->ready));
+    return thread_start(&trial->thread, "crane-trial", run_trial, trial);
 }
 
 static void end_trial(struct trial *trial)
 {
     sem_post(&trial->dismissed);
     pthread_join(trial->thread, NULL);
-    free(trial->block);
     /* The kernel counts a thread against the limit for a moment after it can be joined. */
     while (!syscall(SYS_tgkill, getpid(), trial->id, 0))
         sched_yield();
@@ -66,12 +67,15 @@ static void end_trial(struct trial *trial)
 
 bool has_headroom(struct headroom wanted)
 {
+    /* The C library keeps the stacks of threads, so a hopeless trial must not start any. */
+    if (!has_memory(wanted))
+        return false;
     AUTO_FREE struct trial *trials = calloc(wanted.threads, sizeof(*trials));
     size_t count = 0;
     while (trials && count < wanted.threads && start_trial(&trials[count]))
         count++;
     bool enough =
-        count == wanted.threads && has_memory(wanted.bytes) && has_descriptors(wanted.descriptors);
+        count == wanted.threads && has_memory(wanted) && has_descriptors(wanted.descriptors);
     int error = errno;
     while (count)
         end_trial(&trials[--count]);
