@@ -10,6 +10,8 @@
     "    for (uint i = 0; i < 20000000; i++) data[0] = stir(data[0], i);\n"                        \
     "}\n"
 
+/* NOLINTBEGIN(bugprone-signal-handler, bugprone-bad-signal-to-kill-thread): as apps do. */
+
 static struct buffer data;
 static pthread_t main_thread;
 
@@ -165,3 +167,5 @@ int main(int argc, char **argv)
     }
     fail("the call was not interrupted");
 }
+
+/* NOLINTEND(bugprone-signal-handler, bugprone-bad-signal-to-kill-thread) */
