@@ -72,7 +72,7 @@ static bool is_linked_with_driver(void)
 }
 
 /* Another library's constructor may run first, and start a program. */
-__attribute__((constructor)) static void start(void)
+static void start(void)
 {
     Dl_info self;
     if (own_path || !dladdr(kept, &self))
@@ -94,8 +94,30 @@ __attribute__((constructor)) static void start(void)
         if (value)
             kept[count++] = strdup(value - strlen(kept_names[i]) - 1);
     }
-    if (is_linked_with_driver())
-        say_outside("it is linked with a driver. Put the loader, libOpenCL.so.1, in LD_PRELOAD");
+}
+
+/*
+ * With no loader to steer, only a preloaded shim gets the calls, so the program starts again with
+ * that. Not with --direct, where it would also get the calls that the driver makes to itself.
+ */
+__attribute__((constructor)) static void begin(int argc, char **argv)
+{
+    (void)argc;
+    start();
+    const char *vendors = find(environ, kept_names[0]), *preloads = find(environ, "LD_PRELOAD");
+    if (!vendors || !*vendors || !is_linked_with_driver())
+        return;
+    const char *options = find(environ, "CRANE_OPTIONS");
+    AUTO_FREE char *with_shim = NULL;
+    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+    if (program && preloads && !strstr(preloads, shim_path) &&
+        !(options && strstr(options, "\"direct\": true")) &&
+        asprintf(&with_shim, "%s %s", shim_path, preloads) > 0) {
+        setenv("LD_PRELOAD", with_shim, true);
+        next_execve(program, argv, environ);
+        setenv("LD_PRELOAD", preloads, true);
+    }
+    say_outside("it is linked with a driver. Put the loader, libOpenCL.so.1, in LD_PRELOAD");
 }
 
 static char *variable(const char *name)

@@ -191,10 +191,16 @@ def test_an_app_that_is_started_past_the_preload_is_reported(lab):
     app.finish()
 
 
-def test_an_app_that_is_linked_with_a_driver_is_told_so(lab):
-    result = lab.crane(
-        "run", "env", f"LD_PRELOAD={INTEL.library}", "true", driver=INTEL
-    ).succeeded()
+def test_an_app_that_is_linked_with_a_driver_moves(lab):
+    command = ["env", f"LD_PRELOAD={INTEL.library}", *lab.program("buffers")]
+    app = lab.start(command, driver=INTEL)
+    assert app.tour([POCL]) == lab.native(command, INTEL)
+    assert app.stderr == ""
+
+
+def test_with_direct_such_an_app_is_told_that_it_is_outside(lab):
+    command = ["env", f"LD_PRELOAD={INTEL.library}", "true"]
+    result = lab.crane("run", "--direct", *command, driver=INTEL).succeeded()
     assert "true runs outside Crane" in result.stderr
 
 
