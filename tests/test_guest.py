@@ -161,7 +161,7 @@ def test_an_app_under_a_tight_limit_runs_and_moves(lab, limit, route):
     ("limit", "route", "remedy"),
     [
         pytest.param("--nofile=12", "zmq", "ulimit -n"),
-        pytest.param("--nofile=4", "shm", "ulimit -n", marks=pytest.mark.long),
+        pytest.param("--nofile=5", "shm", "ulimit -n", marks=pytest.mark.long),
         pytest.param("--fsize=4096", "shm", "ulimit -f", marks=pytest.mark.long),
         pytest.param("--as=30000000", "shm", "ulimit -v", marks=pytest.mark.long),
     ],
