@@ -30,6 +30,9 @@ static char *kept[KEPT_COUNT + 1];
 static const char *own_path;
 static char shim_path[PATH_MAX];
 
+/* For the shim, which may be loaded after some file has taken the number. */
+EXPORTED bool crane_began_without_stderr;
+
 /* The definitions that ours hide. */
 static __typeof__(getenv) *next_getenv;
 static __typeof__(execve) *next_execve, *next_execvpe;
@@ -53,7 +56,7 @@ static char *find(char *const *environment, const char *name)
 static void say_outside(const char *reason)
 {
     static bool said;
-    if (!said)
+    if (!said && !crane_began_without_stderr)
         dprintf(STDERR_FILENO, "crane: warning: %s runs outside Crane, and cannot be moved: %s.\n",
                 program_invocation_short_name, reason);
     said = true;
@@ -78,6 +81,9 @@ static void start(void)
     if (own_path || !dladdr(kept, &self))
         return;
     own_path = self.dli_fname;
+    int error = errno;
+    crane_began_without_stderr = fcntl(STDERR_FILENO, F_GETFD) < 0;
+    errno = error;
     snprintf(shim_path, sizeof(shim_path), "%.*s/libcrane-shim.so",
              (int)(strrchr(own_path, '/') - own_path), own_path);
     next_getenv = dlsym(RTLD_NEXT, "getenv");

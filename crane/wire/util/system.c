@@ -137,19 +137,22 @@ const char *explain_error(int error)
     }
 }
 
-static bool began_without_stderr;
+static bool loaded_without_stderr;
+/* The preload library's, if the process has that. */
+extern bool crane_began_without_stderr __attribute__((weak, visibility("default")));
 
 __attribute__((constructor)) static void look_for_stderr(void)
 {
     int error = errno;
-    began_without_stderr = !has_stderr();
+    loaded_without_stderr = !has_stderr();
     errno = error;
 }
 
 /* A stream that was inherited, or put in place with dup2, stays open across exec. */
 bool has_stderr(void)
 {
-    return !began_without_stderr && fcntl(STDERR_FILENO, F_GETFD) == 0;
+    bool began_without = &crane_began_without_stderr && crane_began_without_stderr;
+    return !began_without && !loaded_without_stderr && fcntl(STDERR_FILENO, F_GETFD) == 0;
 }
 
 /* A write to a broken pipe or past the limit on file sizes raises a signal, which is taken back. */
