@@ -63,8 +63,10 @@ def acquire(
     detour.require_open()
     if origin.direct:
         return direct_place(target.selector)
+    wanted: dict[str, Any] = {"selector": target.selector}
+    if origin.settings:  # A keeper of the first release records none, and takes none.
+        wanted["settings"] = origin.settings
     with suppress(OSError):
-        wanted = {"selector": target.selector, "settings": origin.settings}
         return Place.decode(ask_keeper(origin.keeper, "worker", 10, **wanted))
     from crane.proxy.settings import Settings
     from crane.proxy.spawn import Worker

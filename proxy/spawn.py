@@ -50,7 +50,7 @@ class Worker:
         with theirs:
             self.pid = os.posix_spawn(
                 sys.executable,
-                python_command("crane.proxy.worker", others, *arguments),
+                python_command("crane.proxy.worker", *arguments, others),
                 settings.environment() if settings else drivers.environment_without_shim(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),

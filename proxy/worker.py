@@ -160,15 +160,15 @@ class Worker:
         threading.Timer(0.05, dismiss).start()
 
 
-def main() -> None:
-    settings, *arguments = sys.argv[1:]
+def main(name: str, libraries: str, restriction: str, limit: str, settings: str = "") -> None:
+    """A daemon or a keeper that has run since before an upgrade may give fewer arguments."""
     if settings:
         Settings.decode(os.fsencode(settings)).apply()
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     line = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        Worker(*arguments).run(line)
+        Worker(name, libraries, restriction, limit).run(line)
     except ConnectionError:
         pass
     except CraneError as error:
@@ -179,4 +179,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,0 +1,39 @@
+"""A daemon or a keeper of the first release runs on, while the Crane on the disk is this one."""
+
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from crane.migrator import workers
+from crane.proxy.spawn import python_command
+from crane.wire import unix
+from crane.wire.address import LOCAL, Target
+from crane.wire.codec import Message, pack, unpack
+from crane.wire.place import Origin, Place
+from tests.harness.process import PATIENCE
+
+
+def test_a_worker_starts_with_the_first_releases_arguments(lab):
+    library = lab.crane("env", "--json").json["CRANE_DRIVERS"]
+    [device] = lab.crane("devices", "--json").json
+    command = python_command("crane.proxy.worker", "0123456789abcdef", library, "", "0")
+    line, theirs = socket.socketpair()
+    with theirs:
+        worker = subprocess.Popen(command, stdin=theirs, env=lab.environment())
+    with worker, line:
+        [found] = unpack(unix.receive_packet(line, 1 << 20))
+    assert (found["name"], worker.returncode) == (device["name"], 0)
+
+
+def test_the_first_releases_keeper_is_asked_only_what_it_knows(lab, monkeypatch):
+    monkeypatch.setenv("CRANE_HOME", str(lab.home))
+    origin = Origin("app", str(lab.folder / "keeper"), False, "shm", [], [])
+    place = Place("local", "shm", "/a/socket", "0123456789abcdef")
+    with unix.listen(origin.keeper) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(PATIENCE)
+        acquired = pool.submit(workers.acquire, Target(LOCAL, "cpu"), origin, 1)
+        with listener.accept()[0] as keeper:
+            request = Message.decode(unix.receive_packet(keeper, 1 << 20)).request
+            keeper.sendall(Message("reply", text=pack(place.encode())).encode())
+    assert unpack(request) == ["worker", {"selector": "cpu"}]
+    assert acquired.result() == place
