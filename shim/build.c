@@ -131,7 +131,12 @@ static cl_int build_from_text(struct build *build, cl_program program, const str
     struct recipe_fields recipe = {program->form, order->stage, buffer_bytes(&program->text),
                                    text_bytes(order->options), buffer_bytes(&program->constants)};
     if (program->form == FORM_SOURCE) {
-        if (!inline_includes(program->text.data, program->text.size, order->options, order->headers,
+        /* PoCL searches the working directory ahead of the app's own folders. */
+        AUTO_BUFFER(given);
+        bool searches_here = is_pocl(answers_get(&app.profile, CL_PLATFORM_NAME).data);
+        buffer_printf(&given, "%s%s", searches_here ? "-I. " : "", order->options ?: "");
+        if (given.failed ||
+            !inline_includes(program->text.data, program->text.size, given.data, order->headers,
                              order->header_count, &source, &options)) {
             complain("cannot gather a program's headers: they come to more than %zu MiB, or nest "
                      "more than %d deep, or memory ran out",

@@ -419,7 +419,7 @@ def test_embed(project: Project, line: str, expected: str) -> None:
     assert "".join(project.tokens(line + "\n") or []) == expected
 
 
-@pytest.mark.parametrize("first", sampled([POCL, INTEL], INTEL), ids=str)
+@pytest.mark.parametrize("first", sampled([POCL, INTEL], POCL), ids=str)
 def test_drivers_build_as_they_do_natively(lab, first) -> None:
     second, variants = (POCL, ["embed"]) if first is INTEL else (INTEL, [])
     command = lab.program("preprocessor.py", lab.folder / "headers", *variants)

@@ -31,6 +31,7 @@ kernel void gather(global int *out) {
 #import "import.h"
 #include "import.h"
 #include "both.h"
+#include <both.h>
 #include <next.h>
 #ifdef EMBED
     const int bytes[] = {
