@@ -108,6 +108,8 @@ static void run_in_turn(struct callback *callback)
     list_remove(&app.callbacks.due, &callback->node);
     list_append(&app.callbacks.running, &callback->node);
     callback->thread = pthread_self();
+    if (callback->awaited)
+        announce_change();
     pthread_mutex_unlock(&app.lock);
     invoke(callback);
     pthread_mutex_lock(&app.lock);
@@ -202,23 +204,24 @@ void await_callbacks(const void *source)
     uint64_t newest = app.callbacks.last_serial, timed = 0;
     int64_t until = 0;
     unsigned steps = 0;
+    bool was_running = false;
     for (struct callback *obstacle; (obstacle = find_obstacle(source, newest));) {
+        bool running = running_from(obstacle->source) == obstacle;
         /* Time in which Crane holds a callback up is not the callback's. */
-        if (obstacle->serial != timed || app.moves_due || app.building) {
+        if (obstacle->serial != timed || running != was_running || app.moves_due || app.building) {
             timed = obstacle->serial;
+            was_running = running;
             until = steps = 0;
         }
         if (now() >= until) {
             if (steps++ == PATIENCE_STEPS) {
-                give_up_on(obstacle);
-                /* It has not even started, for want of a thread. */
-                if (running_from(obstacle->source) != obstacle)
+                /* There is no thread to start it. */
+                if (!running)
                     return;
+                give_up_on(obstacle);
                 continue;
             }
-            int64_t patience = running_from(obstacle->source) == obstacle
-                                   ? PATIENCE >> 2 * overruns_of(obstacle)
-                                   : PATIENCE;
+            int64_t patience = running ? PATIENCE >> 2 * overruns_of(obstacle) : PATIENCE;
             until = now() + patience / PATIENCE_STEPS;
         }
         obstacle->awaited = true;
