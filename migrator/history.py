@@ -7,6 +7,7 @@ import hashlib
 from typing import NamedTuple
 
 from crane.api import queries
+from crane.errors import DoesNotFit
 from crane.migrator import programs
 from crane.migrator.compiler import Compiler, Probe, is_capability, spare_id
 from crane.migrator.records import Records
@@ -97,6 +98,11 @@ class History:
             # The executor would go by the name, and leave the macros as they are.
             if target and not alike and target.raw("DRIVER_IDENTITY") == known.driver:
                 known.driver = b""
+            if tested and target and not alike and not target.raw("PINS_MACROS"):
+                raise DoesNotFit(
+                    f"a program tests {min(tested)}, and that host's Crane is too old to keep its "
+                    "meaning. Upgrade Crane there."
+                )
 
     def _first_compiler(self, index: int, tested: set[str]) -> Compiler:
         seen, current = self._seen[index], self._device(index)

@@ -186,7 +186,9 @@ SHORTAGES = {
     "address-space": (
         "as",
         "ulimit -v",
-        lambda process: (memory(process, "VmSize") + mib * MIB for mib in (0, 10, 20, 30, 70, 140, 280, 330, 600)),
+        lambda process: (
+            memory(process, "VmSize") + mib * MIB for mib in (0, 10, 20, 30, 70, 140, 280, 330, 600)
+        ),
     ),
     "threads": (
         "nproc",

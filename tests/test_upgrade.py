@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from crane.migrator import workers
@@ -10,6 +11,7 @@ from crane.wire import unix
 from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, pack, unpack
 from crane.wire.place import Origin, Place
+from tests.drivers import INTEL
 from tests.harness.process import PATIENCE
 
 
@@ -37,3 +39,14 @@ def test_the_first_releases_keeper_is_asked_only_what_it_knows(lab, monkeypatch)
             keeper.sendall(Message("reply", text=pack(place.encode())).encode())
     assert unpack(request) == ["worker", {"selector": "cpu"}]
     assert acquired.result() == place
+
+
+def test_a_worker_that_cannot_pin_macros_is_refused_a_program_that_tests_one(lab):
+    # The migrator looks for the worker's word under a key that no worker answers.
+    unheard = "from crane.api.queries import OWN_KEYS as k; k['PINS_MACROS'] = 0xC0FF"
+    app = lab.start(lab.program("macros", "", "__OPENCL_VERSION__"))
+    app.next_stop()
+    migrate = ["migrate", app.name, "--to", lab.serve(INTEL)]
+    result = lab.spawn([sys.executable, "-c", f"{unheard}; import crane.__main__", *migrate]).wait()
+    result.failed(3, "too old", "still running")
+    app.finish()

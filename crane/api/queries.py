@@ -145,6 +145,7 @@ OWN_KEYS = {
     "COMPILER": 0xC004,  # its macros: in a pool, or once the app has left its first driver
     "VISITS": 0xC005,  # the models on which the app has run
     "LOCAL_MEMORY_LIMIT": 0xC006,  # for the shim to enforce, where the driver does not
+    "PINS_MACROS": 0xC007,  # absent from a worker of the first release
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

@@ -215,7 +215,7 @@ static void constant_table(void)
 
 static void vendor_source(void)
 {
-    build_or_skip("#ifndef POCL_DEVICE_ADDRESS_BITS\n"
+    build_or_skip("#if __is_target_arch(spir64)\n"
                   "#error this program is only for PoCL\n"
                   "#endif\n" STIR_SOURCE ADVANCE_SOURCE,
                   "", "the device is not PoCL's");
