@@ -15,7 +15,7 @@ from crane.errors import CraneError, printable
 from crane.log import say
 from crane.proxy import drivers
 from crane.proxy.drain import DEFAULT_SECONDS, Drain
-from crane.proxy.spawn import ORPHAN_SECONDS, Worker
+from crane.proxy.spawn import ORPHAN_SECONDS, Worker, find_worker
 from crane.proxy.tenants import Tenant, Tenants
 from crane.wire import keys
 from crane.wire.address import Host, Target, listen_on
@@ -181,6 +181,7 @@ class Daemon:
             "devices": self._list_devices,
             "apps": self._list_apps,
             "worker": self._grant,
+            "has_worker": self._has_worker,
             "drain": self._order_drain,
             "undo_drain": self._undo_drain,
             "drain_report": self._report_drain,
@@ -206,6 +207,12 @@ class Daemon:
         """The operator sees every app, and others their own."""
         self.tenants.refresh()
         return [each.summary() for each in self.tenants if key in (each.key, self._key.public)]
+
+    def _has_worker(self, _: bytes, worker: str) -> bool:
+        """An app gives its state up for lost on a no, so that must hold for earlier daemons too."""
+        self._reap()
+        is_tenant = any(tenant.worker.name == worker for tenant in self.tenants)
+        return is_tenant or find_worker(worker) is not None
 
     def _require_operator(self, key: bytes) -> None:
         if key != self._key.public:

@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from crane.errors import CraneError
@@ -15,6 +17,8 @@ ORPHAN_SECONDS = 3600.0
 MAX_UNANSWERED = 4
 """So that the socket to a worker that is stopped never fills."""
 
+_MODULE = "crane.proxy.worker"
+
 # Terminals, systemd and Slurm signal whole groups. Signals are blocked rather than ignored, since
 # drivers install handlers of their own. Those for a fault must still run.
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
@@ -24,6 +28,18 @@ _GROUP_SIGNALS = signal.valid_signals() - _FAULTS
 def python_command(module: str, *arguments: str) -> list[str]:
     """Runs a module of this very Crane, whatever the working directory holds."""
     return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def find_worker(name: str) -> int | None:
+    """Its pid, whoever made it. The process table is right even if the run-time folder is lost."""
+    import psutil
+
+    for process in psutil.process_iter(["uids"]):
+        with suppress(psutil.NoSuchProcess):
+            is_ours = process.info["uids"] and process.info["uids"].real == os.getuid()
+            if is_ours and (_MODULE, name) in pairwise(process.cmdline()):
+                return process.pid
+    return None
 
 
 class Worker:
@@ -50,7 +66,7 @@ class Worker:
         with theirs:
             self.pid = os.posix_spawn(
                 sys.executable,
-                python_command("crane.proxy.worker", *arguments, others),
+                python_command(_MODULE, *arguments, others),
                 settings.environment() if settings else drivers.environment_without_shim(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
