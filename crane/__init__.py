@@ -4,7 +4,14 @@ The names in `__all__` are the whole public interface. Each is imported when it 
 every worker and every `crane run` starts by importing this.
 """
 
+import os as _os
+
 __version__ = "0.1.0"
+
+if _os.environ.get("CRANE_BUG_LOG"):
+    from crane import log as _log
+
+    _log.record_uncaught()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import zmq
 
 from crane.api import messages
 from crane.errors import CraneError, printable
-from crane.log import say
+from crane.log import record_bug, say
 from crane.proxy import drivers
 from crane.proxy.drain import DEFAULT_SECONDS, Drain
 from crane.proxy.spawn import ORPHAN_SECONDS, Worker, find_worker
@@ -196,7 +196,8 @@ class Daemon:
                 reply["result"] = services[request["op"]](key, **request["arguments"])
         except (CraneError, OSError) as error:
             reply["error"] = str(error)
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError) as error:
+            record_bug(error)
             reply["error"] = "the request was malformed."
         self._router.send_multipart([sender, pack(reply)])
 

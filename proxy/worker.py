@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from crane.errors import CraneError
-from crane.log import say
+from crane.log import record_bug, say
 from crane.proxy.embedded import EmbeddedExecutor
 from crane.proxy.settings import Settings
 from crane.wire import paths, unix
@@ -132,6 +132,8 @@ class Worker:
             op, arguments = unpack(request)
             return pack({"result": self._service(op)(**arguments)})
         except Exception as error:  # Whatever a guest asks, the app must not pay for it.
+            if not isinstance(error, CraneError | OSError):
+                record_bug(error)
             return pack({"error": str(error) or type(error).__name__})
 
     def _service(self, op: str) -> Callable[..., Any]:

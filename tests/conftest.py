@@ -16,6 +16,19 @@ def shared(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def bug_log(tmp_path, monkeypatch):
+    """Fails the test if any of Crane's processes met an exception that it did not expect.
+
+    A test that causes one on purpose, as with a malformed request, removes the file.
+    """
+    path = tmp_path / "bugs.log"
+    monkeypatch.setenv("CRANE_BUG_LOG", str(path))
+    yield path
+    if path.exists():
+        pytest.fail(path.read_text(), pytrace=False)
+
+
 @pytest.fixture
 def lab(tmp_path, shared):
     lab = Lab(tmp_path, shared)

@@ -123,7 +123,7 @@ def test_nesting_of_a_program_s_recipe(lab):
 
 
 @pytest.mark.parametrize("route", sampled(["shm", "zmq"], "shm"))
-def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route):
+def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route, bug_log):
     app = start_steady(lab, *ROUTES[route], on=lab.serve())
     for packet in BAD_PACKETS.values():
         with Session(status(app).place) as session:
@@ -133,6 +133,7 @@ def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route):
                 session.collect(PATIENCE)
     with Session(status(app).place) as session:
         assert "error" in unpack(session.call(Message("ask", request=DEEP)).text)
+    bug_log.unlink()
     app.finish()
 
 
@@ -152,7 +153,7 @@ def test_a_bad_packet_costs_its_sender_a_local_connection(lab, folder):
     assert app.stderr == ""
 
 
-def test_a_bad_request_leaves_the_daemon_serving(lab):
+def test_a_bad_request_leaves_the_daemon_serving(lab, bug_log):
     host, own = lab.serve(), keys.own_key()
     ask = {"version": VERSION, "op": "worker"}
     with zmq.Context() as context, context.socket(zmq.DEALER) as client:
@@ -171,6 +172,7 @@ def test_a_bad_request_leaves_the_daemon_serving(lab):
         ):
             client.send(frame)
             assert "malformed" in unpack(client.recv())["error"]
+    bug_log.unlink()
 
     address = Host.parse(host.address)
     with pytest.raises(CraneError, match=f"limit of {MAX_REQUEST}"):

@@ -53,16 +53,20 @@ def _leave_the_launchers_files(options: dict[str, Any]) -> None:
             options.pop(name, None)
 
 
-def _keep(connection: socket.socket, enrolment: Message) -> None:
+def _read_plan(pid: int) -> Plan:
     try:
         options = json.loads(os.environ.get("CRANE_OPTIONS") or "{}")
         # That folder belongs to whoever ran `crane run` or `crane env`.
         if _names_anothers_folder("CRANE_VENDORS"):
             _leave_the_launchers_files(options)
-        Keeper(_plan(options, enrolment.pid)).stand_in(connection, enrolment)
-    except (ValueError, AttributeError):
-        problem = "CRANE_OPTIONS is damaged. Take it from `crane env` again"
-        connection.sendall(Message("reply", status=1, text=problem).encode())
+        return _plan(options, pid)
+    except (ValueError, TypeError, AttributeError):
+        raise CraneError("CRANE_OPTIONS is damaged. Take it from `crane env` again.") from None
+
+
+def _keep(connection: socket.socket, enrolment: Message) -> None:
+    try:
+        Keeper(_read_plan(enrolment.pid)).stand_in(connection, enrolment)
     except CraneError as error:
         connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
 

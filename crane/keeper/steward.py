@@ -11,7 +11,7 @@ from typing import TypeVar
 from crane.errors import CraneError
 from crane.keeper.eviction import Eviction
 from crane.keeper.setbacks import Setbacks
-from crane.log import debug, say
+from crane.log import debug, report_bug, say
 from crane.migrator import apps, detour, placement, suspension
 from crane.migrator.control import AppGone, AppStopped, Status
 from crane.migrator.move import Options
@@ -98,10 +98,12 @@ class Steward:
                 self.wake()
             except (AppGone, AppStopped) as error:
                 debug(error)
-            except (
-                Exception
-            ) as error:  # The next look may go better, and nobody else will take one.
+            except (CraneError, OSError) as error:
                 self._warn(f"{self._name} stays where it is: {error}")
+            except Exception as error:  # The next look may go better, and nobody else takes one.
+                if repr(error) != self._said:
+                    report_bug(error)
+                self._said = repr(error)
             watchful = self._pool.name or self._pool.prefer or self._pool.partitions
             busy = self._eviction or self.refuge is not None or detour.current()
             self._woken.wait(min(1, self._interval()) if watchful or busy else None)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from crane.errors import CraneError
 from crane.keeper.plan import Plan
 from crane.keeper.sites import Sites
-from crane.log import say
+from crane.log import report_bug, say
 from crane.migrator.pools.pool import Member
 from crane.wire import paths, unix
 from crane.wire.address import Target
@@ -117,8 +117,10 @@ class Ward:
                     self._hear(Notice.decode(message.note))
                 else:
                     self._move(next(turns))
-            except Exception as error:  # The app lives on, and so must its keeper.
+            except (CraneError, OSError) as error:
                 say(f"cannot look after {self.origin.name}: {error}")
+            except Exception as error:  # The app lives on, and so must its keeper.
+                report_bug(error)
 
     def _follow(self, moved: Message, vacate: Callable[[Place], None]) -> None:
         self.place = Place.decode(moved.note)

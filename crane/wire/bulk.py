@@ -9,12 +9,13 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 from crane.errors import CraneError
+from crane.log import report_bug
 from crane.wire import paths, unix
 from crane.wire.address import listen_on
 from crane.wire.codec import CHUNK_SIZE, pack_words, unpack_words
@@ -27,6 +28,7 @@ SILENCE_SECONDS = 15
 Piece = tuple[int, Sequence[int]]
 """An allocation and runs in it, of at most PIECE_SIZE in all. Runs are offsets and sizes."""
 
+_T = TypeVar("_T")
 _HEADER = struct.Struct("<QII")  # allocation, or zero to end a batch; words of runs; bytes to come
 _STATUS = struct.Struct("<q")
 _TOKEN_SIZE = 32
@@ -90,6 +92,17 @@ class BulkEnd:
         self._receiver: Future[None] | None = None
         self._buffers: Iterator[memoryview] | None = None
 
+    def _submit(self, task: Callable[..., _T], *arguments: Any) -> Future[_T]:
+        """Once the stream has broken, nobody asks for the results that were still to come."""
+
+        def check(future: Future[_T]) -> None:
+            if (error := future.exception()) and not isinstance(error, CraneError | OSError):
+                report_bug(error)
+
+        future = self._threads.submit(task, *arguments)
+        future.add_done_callback(check)
+        return future
+
     def listen(self, local: bool) -> dict[str, Any]:
         """Returns what the other end needs to dial."""
         self.close()
@@ -104,7 +117,7 @@ class BulkEnd:
             context, invitation["certificate"] = tls.server_context()
             self._listener = listen_on(self._address, self._ports)
             invitation["port"] = self._listener.getsockname()[1]
-        self._stream = self._threads.submit(self._accept, self._listener, context, invitation)
+        self._stream = self._submit(self._accept, self._listener, context, invitation)
         return invitation
 
     @staticmethod
@@ -169,12 +182,12 @@ class BulkEnd:
             return _compress(data) if compress else data
 
         _cork(stream, True)
-        loading = self._threads.submit(load, pieces[0], next(buffers))
+        loading = self._submit(load, pieces[0], next(buffers))
         try:
             for index, (memory, runs) in enumerate(pieces, 1):
                 data = loading.result()
                 if index < len(pieces):
-                    loading = self._threads.submit(load, pieces[index], next(buffers))
+                    loading = self._submit(load, pieces[index], next(buffers))
                 if data is None:
                     unread.append(memory)
                     continue
@@ -192,7 +205,7 @@ class BulkEnd:
 
     def receive(self) -> None:
         """From now on, stores whatever the other end pushes."""
-        self._receiver = self._threads.submit(self._receive, *self._connected())
+        self._receiver = self._submit(self._receive, *self._connected())
 
     def _receive(self, stream: socket.socket, buffers: Iterator[memoryview]) -> None:
         def store(memory: int, runs: Sequence[int], data: memoryview) -> int:
@@ -215,7 +228,7 @@ class BulkEnd:
                 unix.receive_into(stream, data)
                 status = (storing.result() if storing else 0) or status
                 if memory:
-                    storing = self._threads.submit(store, memory, unpack_words(bytes(runs)), data)
+                    storing = self._submit(store, memory, unpack_words(bytes(runs)), data)
                 else:
                     stream.sendall(_STATUS.pack(status))
                     storing, status = None, 0

@@ -8,12 +8,12 @@ import signal
 import socket
 import stat
 import struct
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crane.errors import CraneError
+from crane.log import report_bug
 from crane.vm import protocol
 from crane.wire import paths, unix
 
@@ -135,7 +135,7 @@ def _work(user: User, task: Callable[[Tell], Any], pipe: int) -> None:
         except CraneError as error:
             send(protocol.failure(error))
         except Exception as error:
-            traceback.print_exc()
+            report_bug(error)
             send(protocol.failure(CraneError(f"{type(error).__name__}: {error}")))
 
 
