@@ -14,19 +14,21 @@ from crane.api import messages
 from crane.errors import CraneError, printable
 from crane.log import record_bug, say
 from crane.proxy import drivers
-from crane.proxy.drain import DEFAULT_SECONDS, Drain
-from crane.proxy.spawn import ORPHAN_SECONDS, Worker, find_worker
+from crane.proxy.drain import DEFAULT_SECONDS, Drain, Terms
+from crane.proxy.ledger import Ledger, find_worker
+from crane.proxy.spawn import ORPHAN_SECONDS, Worker
 from crane.proxy.tenants import Tenant, Tenants
 from crane.wire import keys
 from crane.wire.address import Host, Target, listen_on
 from crane.wire.codec import pack, unpack
 from crane.wire.host import MAX_REQUEST
-from crane.wire.place import Claim
+from crane.wire.place import Claim, Notice
 from crane.wire.profile import no_such_device
 
 MAX_APPS = 256
 SPARE_DELAY_SECONDS = 2.0
 """Loading drivers takes a core for a while, and an app that has just come needs it more."""
+POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,12 @@ class Daemon:
         self._bound = Host(*listener.getsockname()[:2])
         self.address = Host(settings.listen.name, self._bound.port)
         self._spare = self._new_worker()
-        self.tenants = Tenants(self._spare.devices(), settings.offer_memory)
+        self._ledger = Ledger(self._bound)
+        self.tenants = Tenants(self._spare.devices(), settings.offer_memory, self._ledger)
         if not self._spare.devices():
             self._spare.kill()
             raise no_such_device(settings.device, "local")
+        self._take_over()
 
         context = zmq.Context()
         # Without an answer from the gatekeeper, the enforced domain lets nobody in.
@@ -82,6 +86,20 @@ class Daemon:
         router.use_fd = listener.detach()
         router.bind(str(self._bound))
 
+    def _take_over(self) -> None:
+        """From an earlier daemon. If any port would have done, having that one's is mere chance."""
+        if not self._settings.listen.port:
+            self._ledger.set_drain(None)
+            return
+        self.tenants.take_up()
+        if terms := self._ledger.drain():
+            say("an earlier daemon's drain is in force. `crane drain HOST --undo` ends it.")
+            self._set_drain(Terms(**terms))
+            return
+        # One that ended after a drain may have left apps that have yet to read its notices.
+        for tenant in self.tenants:
+            tenant.worker.ask_state(Notice(tenant.worker.name, None, []).encode())
+
     def serve(self) -> None:
         """Until it is empty after a SIGTERM. SIGINT ends it at once, and its apps go on."""
         signals, wakeup = socket.socketpair()
@@ -97,6 +115,7 @@ class Daemon:
         while True:
             wait = self.tend() - time.monotonic()
             if self._ending and self._drain and self._drain.is_over():
+                self._ledger.set_drain(None)
                 break
             ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
             received = signals.recv(4096) if signals.fileno() in ready else b""
@@ -120,8 +139,21 @@ class Daemon:
 
     def tend(self) -> float:
         """Does what is due, and returns when more will be."""
-        if self._drain:
-            return self._drain.tend()
+        due = float("inf")
+        if self.tenants.need_polling:
+            self._reap()
+            due = time.monotonic() + POLL_SECONDS
+        if (
+            self._drain
+            and self._drain.terms.by_signal
+            and not self._ending
+            and self._drain.is_over()
+        ):
+            # It was an earlier daemon that was told to end, and this one is meant to serve.
+            self._open()
+        return min(due, self._drain.tend() if self._drain else self._tend_spare())
+
+    def _tend_spare(self) -> float:
         if not self._spare and time.monotonic() >= self._spare_due:
             self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
             with suppress(OSError, CraneError):
@@ -130,16 +162,27 @@ class Daemon:
 
     def wind_up(self, seconds: float) -> None:
         """Drains, and then ends. A second call can only bring the deadline closer."""
-        if not self._drain or not self._ending or seconds < self._drain.seconds_left - 1:
-            self._begin_drain(seconds, ())
+        is_closer = not self._drain or not self._ending or seconds < self._drain.seconds_left - 1
         self._ending = True
+        if is_closer:
+            self._begin_drain(seconds, ())
 
     def _begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
         self._reap()
-        earlier = self._drain
-        offers = offers or (earlier.offers if earlier else self._settings.drain_offers)
-        self._drain = Drain(self.tenants, seconds, offers, earlier)
+        now, earlier = time.monotonic(), self._drain
+        offers = offers or (earlier.terms.offers if earlier else self._settings.drain_offers)
+        self._set_drain(Terms(now, now + seconds, offers, self._ending))
+
+    def _set_drain(self, terms: Terms) -> None:
+        self._ledger.set_drain(terms._asdict())
+        self._drain = Drain(self.tenants, terms, self._drain)
         self._drop_spare()
+
+    def _open(self) -> None:
+        self._ledger.set_drain(None)
+        if self._drain:
+            self._drain.undo()
+        self._drain = None
 
     def _drop_spare(self) -> None:
         if self._spare:
@@ -228,9 +271,7 @@ class Daemon:
         self._require_operator(key)
         if self._ending:
             raise CraneError("it has been told to end. Start it again afterwards.")
-        if self._drain:
-            self._drain.undo()
-        self._drain = None
+        self._open()
 
     def _report_drain(self, key: bytes) -> dict[str, Any]:
         self._require_operator(key)
@@ -282,6 +323,7 @@ class Daemon:
         worker.grant(
             listener,
             settings.orphan_seconds,
+            self._ledger.files_of(worker.name),
             endpoint=str(endpoint),
             secret_key=pair.secret,
             client_key=key,

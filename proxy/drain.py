@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from crane.errors import printable
 from crane.log import say
@@ -42,19 +42,28 @@ class _Leaver:
         fate, detail = self.fate, self.detail
         if fate not in _FINAL and self.tenant.gone_at is not None:
             fate, detail = "lost" if self.tenant.worker.state == "lost" else "left", ""
+        elif fate not in _FINAL and not self.tenant.worker.takes_notices:
+            detail = "this daemon has no way to tell it to leave. Move it with `crane migrate`"
         who = {"name": self.tenant.name, "pid": self.tenant.pid}
         return who | {"fate": fate, "to": self.to, "detail": detail, "pause_ms": self.pause_ms}
 
 
+class Terms(NamedTuple):
+    """Times are on the monotonic clock, which all processes share."""
+
+    started: float
+    deadline: float
+    offers: Sequence[str]
+    by_signal: bool
+    """It is a daemon's way of ending, and no order to keep the host closed."""
+
+
 class Drain:
-    def __init__(
-        self, tenants: Tenants, seconds: float, offers: Sequence[str], earlier: "Drain | None"
-    ) -> None:
+    def __init__(self, tenants: Tenants, terms: Terms, earlier: "Drain | None" = None) -> None:
         """It takes over the apps that an earlier drain has not seen off yet."""
-        self.offers = offers
-        self._started = time.monotonic()
-        self._deadline = self._started + seconds
-        self._head_start = min(HEAD_START_SECONDS, seconds / 10)
+        self.terms = terms
+        self._started, self._deadline = terms.started, terms.deadline
+        self._head_start = min(HEAD_START_SECONDS, (terms.deadline - terms.started) / 10)
         self._overdue = False
         tenants.refresh()
         known = {leaver.tenant: leaver for leaver in earlier._leavers} if earlier else {}
@@ -63,7 +72,7 @@ class Drain:
             for tenant in sorted(tenants, key=lambda tenant: -tenant.size)
         ]
         if self._leavers:
-            say(f"draining, with a deadline of {format_duration(seconds)}")
+            say(f"draining, with a deadline of {format_duration(terms.deadline - terms.started)}")
 
     @property
     def seconds_left(self) -> float:
@@ -79,7 +88,7 @@ class Drain:
     def _tell(self, leaver: _Leaver, seconds: float | None) -> None:
         worker = leaver.tenant.worker
         worker.collect_state(0)
-        worker.ask_state(Notice(worker.name, seconds, list(self.offers)).encode())
+        worker.ask_state(Notice(worker.name, seconds, list(self.terms.offers)).encode())
 
     def tend(self) -> float:
         """Returns when to call it again."""

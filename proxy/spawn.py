@@ -4,8 +4,8 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
-from itertools import pairwise
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from crane.errors import CraneError
@@ -17,7 +17,7 @@ ORPHAN_SECONDS = 3600.0
 MAX_UNANSWERED = 4
 """So that the socket to a worker that is stopped never fills."""
 
-_MODULE = "crane.proxy.worker"
+MODULE = "crane.proxy.worker"
 
 # Terminals, systemd and Slurm signal whole groups. Signals are blocked rather than ignored, since
 # drivers install handlers of their own. Those for a fault must still run.
@@ -30,19 +30,70 @@ def python_command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def find_worker(name: str) -> int | None:
-    """Its pid, whoever made it. The process table is right even if the run-time folder is lost."""
-    import psutil
+class WorkerHandle(ABC):
+    """The line is a socket on which the worker takes notices, and says how it is."""
 
-    for process in psutil.process_iter(["uids"]):
-        with suppress(psutil.NoSuchProcess):
-            is_ours = process.info["uids"] and process.info["uids"].real == os.getuid()
-            if is_ours and (_MODULE, name) in pairwise(process.cmdline()):
-                return process.pid
-    return None
+    pid: int
+
+    def __init__(self, name: str, line: socket.socket | None) -> None:
+        self.name = name
+        self.path = f"{paths.runtime('workers')}/{name}"
+        self.state, self.device_bytes = "arriving", 0
+        self._line = line
+        self._unanswered = 0
+
+    def _read(self) -> Any:
+        from crane.wire.codec import unpack
+
+        assert self._line
+        return unpack(unix.receive_packet(self._line, 1 << 20))
+
+    @property
+    def takes_notices(self) -> bool:
+        return self._line is not None
+
+    def _is_loading(self) -> bool:
+        return False
+
+    def _take_packet(self) -> None:
+        self.state, self.device_bytes = self._read()
+        self._unanswered -= 1
+
+    def ask_state(self, notice: bytes = b"") -> None:
+        """Never waits. The worker passes a notice on to its app."""
+        if self._line and self._unanswered < MAX_UNANSWERED:
+            try:
+                self._line.sendall(unix.frame(notice))
+            except OSError:
+                return
+            self._unanswered += 1
+
+    def collect_state(self, timeout: float) -> None:
+        """Updates `state` and `device_bytes`, unless it is slow to say, or still loading."""
+        import select
+
+        if not self._line:
+            return
+        poller = select.poll()
+        poller.register(self._line, select.POLLIN)
+        try:
+            while self._unanswered and poller.poll(0 if self._is_loading() else timeout * 1000):
+                self._take_packet()
+        except (OSError, CraneError):
+            return
+
+    @abstractmethod
+    def poll(self) -> str | None:
+        """None while it runs. Then what it died of, which is nothing if it ended by itself."""
+
+    def _close(self) -> None:
+        if self._line:
+            self._line.close()
+        self._line = None
+        paths.remove(self.path)
 
 
-class Worker:
+class Worker(WorkerHandle):
     """It loads its drivers at once, and then waits to be granted. Until then it ends with us."""
 
     def __init__(
@@ -54,19 +105,16 @@ class Worker:
         settings: Settings | None = None,
     ) -> None:
         """Without an app's settings, it inherits ours."""
-        self.name = os.urandom(8).hex()
-        self.path = f"{paths.runtime('workers')}/{self.name}"
-        self.line, theirs = socket.socketpair()
+        ours, theirs = socket.socketpair()
+        super().__init__(os.urandom(8).hex(), ours)
         self._devices: list[dict[str, Any]] | None = None
-        self._unanswered = 0
-        self.state, self.device_bytes = "arriving", 0
         arguments = self.name, "\n".join(libraries), restriction, str(memory_limit)
         # Anybody can read a command line, so the variables stay out of it.
         others = os.fsdecode(settings._replace(variables={}).encode()) if settings else ""
         with theirs:
             self.pid = os.posix_spawn(
                 sys.executable,
-                python_command(_MODULE, *arguments, others),
+                python_command(MODULE, *arguments, others),
                 settings.environment() if settings else drivers.environment_without_shim(),
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
@@ -76,10 +124,14 @@ class Worker:
                 setsigmask=_GROUP_SIGNALS,
             )
 
-    def _read(self) -> Any:
-        from crane.wire.codec import unpack
+    def _is_loading(self) -> bool:
+        return self._devices is None
 
-        return unpack(unix.receive_packet(self.line, 1 << 20))
+    def _take_packet(self) -> None:
+        if self._is_loading():
+            self.devices()
+        else:
+            super()._take_packet()
 
     def devices(self) -> list[dict[str, Any]]:
         """Waits until it has loaded its drivers."""
@@ -97,15 +149,22 @@ class Worker:
         self,
         listener: socket.socket | None = None,
         orphan_seconds: float = ORPHAN_SECONDS,
+        ledger: Sequence[str] = (),
         **zmq_settings: Any,
     ) -> None:
-        """Clients may connect as soon as this returns. It takes the listener, which is ZeroMQ's."""
+        """Clients may connect as soon as this returns. It takes the listener, which is ZeroMQ's.
+
+        `ledger` is the worker's files there. At the first, a later daemon may open a new line.
+        """
         from crane.wire.codec import pack
 
-        terms = {"path": self.path, "orphan_seconds": orphan_seconds, **zmq_settings}
+        assert self._line
+        terms = {"path": self.path, "orphan_seconds": orphan_seconds, "ledger": ledger}
         listeners = [unix.listen(self.path), *([listener] if listener else [])]
         try:
-            socket.send_fds(self.line, [pack(terms)], [each.fileno() for each in listeners])
+            listeners += map(unix.listen, ledger[:1])
+            descriptors = [each.fileno() for each in listeners]
+            socket.send_fds(self._line, [pack(terms | zmq_settings)], descriptors)
         except OSError as error:
             paths.remove(self.path)
             raise CraneError("a worker has ended before its time. Try again.") from error
@@ -113,39 +172,18 @@ class Worker:
             for each in listeners:
                 each.close()
 
-    def ask_state(self, notice: bytes = b"") -> None:
-        """Never waits. The worker passes a notice on to its app."""
-        if self._unanswered < MAX_UNANSWERED:
-            try:
-                self.line.sendall(unix.frame(notice))
-            except OSError:
-                return
-            self._unanswered += 1
-
-    def collect_state(self, timeout: float) -> None:
-        """Updates `state` and `device_bytes`, unless it is slow to say, or still loading."""
-        import select
-
-        poller = select.poll()
-        poller.register(self.line, select.POLLIN)
-        try:
-            while self._unanswered and poller.poll(timeout * 1000 if self._devices else 0):
-                if self._devices is None:
-                    self.devices()
-                    continue
-                self.state, self.device_bytes = self._read()
-                self._unanswered -= 1
-        except (OSError, CraneError):
-            return
-
     def reap(self, wait: bool = True) -> int | None:
         """Its exit code, as subprocess gives it, or None if it is still running."""
         pid, status = os.waitpid(self.pid, 0 if wait else os.WNOHANG)
         if not pid:
             return None
-        self.line.close()
-        paths.remove(self.path)
+        self._close()
         return os.waitstatus_to_exitcode(status)
+
+    def poll(self) -> str | None:
+        if not (code := self.reap(wait=False)):
+            return None if code is None else ""
+        return signal.strsignal(-code) if code < 0 else f"exit status {code}"
 
     def kill(self) -> None:
         os.kill(self.pid, signal.SIGKILL)

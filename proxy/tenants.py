@@ -1,14 +1,14 @@
 """The apps on a host, and how much of each device they hold or have claimed."""
 
-import signal
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from crane.errors import CraneError
 from crane.log import say
-from crane.proxy.spawn import Worker
+from crane.proxy.ledger import InheritedWorker, Ledger
+from crane.proxy.spawn import WorkerHandle
 from crane.units import format_size
 from crane.wire.place import Claim
 from crane.wire.profile import matching
@@ -16,10 +16,12 @@ from crane.wire.profile import matching
 STATE_SECONDS = 0.5
 """For all workers together. One that is slower counts as it last was."""
 
+_LEDGER_FIELDS = ("key", "name", "pid", "device", "claim", "came_at")
+
 
 @dataclass(eq=False)
 class Tenant:
-    worker: Worker
+    worker: WorkerHandle
     key: bytes
     name: str
     pid: int
@@ -27,6 +29,7 @@ class Tenant:
     """All of its memory counts against this one, the first that it sees."""
     claim: Claim | None
     """None for a worker that is only being looked at."""
+    came_at: float = field(default_factory=time.monotonic)
     gone_at: float | None = None
 
     def __str__(self) -> str:
@@ -34,7 +37,8 @@ class Tenant:
 
     @property
     def size(self) -> int:
-        claimed = self.claim.size if self.claim and self.worker.state == "arriving" else 0
+        is_unsure = self.worker.state in ("arriving", "unknown")
+        claimed = self.claim.size if self.claim and is_unsure else 0
         return max(self.worker.device_bytes, claimed)
 
     def summary(self) -> dict[str, Any]:
@@ -48,8 +52,8 @@ class Tenant:
 
 
 class Tenants:
-    def __init__(self, devices: list[dict[str, Any]], most_memory: int) -> None:
-        self._devices = devices
+    def __init__(self, devices: list[dict[str, Any]], most_memory: int, ledger: Ledger) -> None:
+        self._devices, self._ledger = devices, ledger
         self._most_memory = most_memory or float("inf")
         self._all: list[Tenant] = []
 
@@ -61,19 +65,49 @@ class Tenants:
 
     def add(self, tenant: Tenant) -> None:
         self._all.append(tenant)
+        entry = {name: getattr(tenant, name) for name in _LEDGER_FIELDS}
+        self._ledger.add(tenant.worker.name, entry)
         if tenant.claim and tenant.device:
             say(f"{tenant} is arriving on {tenant.device['name']}")
+
+    def take_up(self) -> None:
+        """Adds those that an earlier daemon has left."""
+        for worker, entry in self._ledger.workers():
+            if entry:
+                tenant = Tenant(worker, **{name: entry[name] for name in _LEDGER_FIELDS})
+                tenant.device = self._recognise(tenant.device)
+                tenant.claim = Claim(*tenant.claim) if tenant.claim else None
+            else:
+                tenant = Tenant(worker, b"", f"worker-{worker.name}", worker.pid, None, Claim())
+            self._all.append(tenant)
+            if tenant.claim:
+                say(f"{tenant} is still here, from an earlier daemon")
+        self._all.sort(key=lambda tenant: tenant.came_at)
+        self.refresh()
+
+    def _recognise(self, device: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+        """Its row may have changed: a CPU driver sizes its memory by what is free at its start."""
+        if not device:
+            return None
+        alike = [each for each in self._devices if each["name"] == device["name"]]
+        alike.sort(key=lambda each: each["number"] != device["number"])
+        return alike[0] if alike else device
+
+    @property
+    def need_polling(self) -> bool:
+        """Whether any may end without a SIGCHLD."""
+        return any(isinstance(tenant.worker, InheritedWorker) for tenant in self._all)
 
     def reap(self) -> bool:
         """Whether any has gone."""
         before = len(self._all)
         for tenant in self._all[:]:
-            if (code := tenant.worker.reap(wait=False)) is None:
+            if (cause := tenant.worker.poll()) is None:
                 continue
             self._all.remove(tenant)
             tenant.gone_at = time.monotonic()
-            if code:
-                cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            self._ledger.remove(tenant.worker.name)
+            if cause:
                 tenant.worker.state = "lost"
                 say(f"the worker of {tenant.name} has died: {cause}")
             elif tenant.claim and tenant.device:

@@ -44,27 +44,28 @@ class Worker:
         # A maker that is gone may still have left a grant.
         with suppress(ConnectionError):
             line.sendall(unix.frame(pack(list_devices(self._executor))))
-        grant, listeners, *_ = socket.recv_fds(line, 1 << 16, 2)
+        grant, listeners, *_ = socket.recv_fds(line, 1 << 16, 3)
         if not grant:
             return
         self._terms = unpack(grant)
+        for listener in listeners:
+            os.set_inheritable(listener, False)
         # Before it listens: a visitor that is waiting already may come and go at once.
         heard = self._executor.state().heard
         try:
-            self._listen(*listeners)
-            threading.Thread(target=self._report, args=[line], daemon=True).start()
+            self._listen(*listeners[:2])
+            threading.Thread(target=self._serve, args=[line, *listeners[2:]], daemon=True).start()
             self._watch(heard)
         finally:
-            paths.remove(self._terms["path"])
+            for path in (self._terms["path"], *self._terms.get("ledger", ())):
+                paths.remove(path)
             if self._bulk:
                 self._bulk.close()
 
     def _listen(self, local: int, remote: int | None = None) -> None:
         library, handle, terms = self._executor.library, self._executor.handle, self._terms
-        os.set_inheritable(local, False)
         listening = library.worker_listen_local(handle, local)
         if listening and remote is not None:
-            os.set_inheritable(remote, False)
             os.set_blocking(remote, False)
             listening = library.worker_listen_zmq(
                 handle, terms["endpoint"].encode(), remote, terms["secret_key"], terms["client_key"]
@@ -75,8 +76,18 @@ class Worker:
     def _ping(self, notice: bytes = b"") -> None:
         self._executor.library.worker_ping(self._executor.handle, notice, len(notice))
 
+    def _serve(self, line: socket.socket, successors: int | None = None) -> None:
+        """Its maker, and then each daemon that takes the place of that one."""
+        self._report(line)
+        if successors is None:
+            return
+        listener = socket.socket(fileno=successors)
+        while True:
+            with listener.accept()[0] as line:
+                self._report(line)
+
     def _report(self, line: socket.socket) -> None:
-        """Each packet from the maker asks for the state. What it holds is a notice for the app."""
+        """Each packet asks for the state. What it holds is a notice for the app."""
         try:
             while True:
                 if notice := unix.receive_packet(line, 1 << 20):

@@ -97,6 +97,7 @@ def expect_only_at(app, host):
 def switch_off(lab, host):
     """Its run-time files go too, as they would in a reboot."""
     sockets = [path for path, maker in holders(lab).items() if maker == host.pid]
+    sockets += lab.home.parent.glob(f"*/run/hosts/{host.address.rpartition(':')[2]}-*")
     host.kill()
     for path in sockets:
         path.unlink(missing_ok=True)
