@@ -1,7 +1,7 @@
 """What a daemon leaves for the next at its address: its apps, and a drain that is in force.
 
-Only one daemon can listen at an address, so each file has one writer. Each worker has an entry, and a
-socket on which it accepts a new daemon. It removes both when it ends.
+Only one daemon can listen at an address, so each file has one writer. Each worker has an entry,
+and a socket on which it accepts a new daemon. It removes both when it ends.
 """
 
 import fcntl

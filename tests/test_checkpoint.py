@@ -9,6 +9,7 @@ import socket
 import pytest
 
 from crane.criu.store import Store
+from crane.errors import CraneError
 from tests.drivers import INTEL, POCL, POCL_SMALL, RUSTICL
 from tests.harness import CRANE, ROOT, is_alive, sampled, wait_until
 from tests.harness.checkpoints import (
@@ -271,3 +272,128 @@ def test_a_manifest_of_version_1_opens(tmp_path):
     manifest = Store(tmp_path).read()
     assert (manifest.name, manifest.generation, len(manifest.pipes)) == ("app", "generation-1", 3)
     assert set(manifest.apps[0]) == {"name", "identity", "token"}
+
+
+def edit_manifest(folder, original, **changes):
+    """A change to None removes the key."""
+    edited = {key: value for key, value in (original | changes).items() if value is not None}
+    (folder / "checkpoint.json").write_text(json.dumps(edited))
+
+
+def test_a_manifest_with_a_wrong_value_is_refused_by_name(tmp_path):
+    whole = json.loads((ROOT / "tests/fixtures/checkpoint-v1.json").read_text())
+    [app] = whole["apps"]
+    anywhere = [None, True, -1, 1.5, "", "a\0b", "\ud800", "x" * 5000, [[]], {"a": 1}]
+    particular = {
+        "version": ["1", 0],
+        "pid": ["11307", 1, 1 << 40],
+        "mailbox": ["relative/path", "/", "/etc", "/a/.."],
+        "libraries": ["lib", "/"],
+        "pipes": [whole["pipes"][:2], whole["pipes"][:1] * 3, ["a", "b", "c"]],
+        "apps": [[{}], [app, app], [app | {"identity": "xyz"}], [app | {"name": "../a"}]],
+        "generation": ["..", "/tmp", "generation-"],
+        "checksums": [{"../a": "00"}, {"a.img": 0}],
+    }
+    for key in whole:
+        for value in anywhere + particular.get(key, []):
+            edit_manifest(tmp_path, whole, **{key: value})
+            with pytest.raises(CraneError, match=f"is damaged: .*{key}"):
+                Store(tmp_path).read()
+
+
+@pytest.mark.parametrize("content", ["", "[]", "null", '{"version": 1', "nested", "fifo"])
+def test_a_manifest_that_is_no_manifest_is_refused(tmp_path, content):
+    path = tmp_path / "checkpoint.json"
+    if content == "fifo":
+        os.mkfifo(path)
+    else:
+        path.write_text("[" * 100_000 if content == "nested" else content)
+    with pytest.raises(CraneError, match="is damaged"):
+        Store(tmp_path).read()
+
+
+@pytest.mark.long
+def test_a_manifest_that_is_plausible_but_wrong_is_refused(lab, folder):
+    job = start_job(lab)
+    lab.crane("checkpoint", "app", folder).succeeded()
+    job.wait()
+    whole = json.loads((folder / "checkpoint.json").read_text())
+    first_release = whole | {"checksum": None, "logs": None}
+    for changes in ({"pipes": whole["pipes"][::-1]}, {"mailbox": whole["mailbox"] + "0"}):
+        edit_manifest(folder, whole, **changes)
+        lab.crane("restore", folder).failed(1, "damaged", "checksum")
+    for changes in ({"pid": whole["pid"] + 100_000}, {"apps": []}, {"checksums": {}}):
+        edit_manifest(folder, first_release, **changes)
+        lab.crane("restore", folder).failed(1, "checkpoint.json is damaged")
+    edit_manifest(folder, first_release, a_later_key=1)
+    job = restore(lab, folder)
+    count(job, 1)
+    end(job, 1)
+
+
+def start_writer(lab, redirections, *options):
+    """A job that copies each line of its stdin to descriptor 3, and then to its stdout."""
+    require_criu()
+    script = f'exec {redirections}; while read -r line; do echo "$line" >&3; echo "$line"; done'
+    job = lab.start(["bash", "-c", script], "--checkpointable", *options)
+    have_written(job, "before")
+    return job
+
+
+def have_written(job, line):
+    job.write(f"{line}\n")
+    job.expect_line(line)
+
+
+def test_a_log_that_has_grown_is_cut_back_if_the_user_asks(lab, folder):
+    log = lab.folder / "run.log"
+    job = start_writer(lab, "3>run.log 4>>appended 5>deleted 6>/dev/null; rm deleted")
+    saved = lab.crane("checkpoint", "app", folder, "--leave-running", "--json")
+    [warning] = saved.json["warnings"]
+    assert str(log) in warning and "--truncate-logs" in warning and warning in saved.stderr
+    have_written(job, "lost")
+    job.wait()
+
+    lab.crane("restore", folder).failed(1, "run.log has grown", "--truncate-logs")
+    assert log.read_text() == "before\nlost\n"
+    (lab.folder / "appended").write_text("kept")
+    job = restore(lab, folder, "--truncate-logs")
+    have_written(job, "x")
+    assert "last 5 bytes" in job.wait().succeeded().stderr
+    assert (log.read_text(), (lab.folder / "appended").read_text()) == ("before\nx\n", "kept")
+
+
+@pytest.mark.long
+def test_nothing_is_cut_unless_every_changed_file_is_a_grown_log(lab, folder):
+    log, data = lab.folder / "a.log", lab.folder / "data"
+    job = start_writer(lab, "3>a.log 4<>data")
+    warnings = lab.crane("checkpoint", "app", folder, "--leave-running", "--json").json["warnings"]
+    assert ["--truncate-logs" in warning for warning in warnings] == [True, False]
+    have_written(job, "after")
+
+    def expect_refusal(*words):
+        before = log.read_text()
+        lab.crane("restore", folder, "--truncate-logs").failed(1, *words)
+        assert log.read_text() == before
+
+    expect_refusal("a.log", "still writing")
+    job.wait()
+    data.write_text("more")
+    expect_refusal("data had 0 bytes", "put it back")
+    data.unlink()
+    expect_refusal("data", "same path")
+    data.touch()
+    log.write_text("the log of another run")
+    expect_refusal("a.log", "written over")
+    log.write_text("bef")
+    expect_refusal("a.log", "put it back")
+
+
+@pytest.mark.long
+def test_scheduled_checkpoints_warn_of_a_file_once(lab, folder):
+    schedule = ["--checkpoint-dir", folder, "--checkpoint-every", "1s", "--checkpoint-on", "USR1"]
+    job = start_writer(lab, "3>run.log", *schedule)
+    wait_until(lambda: "run.log" in job.stderr, "the warning")
+    job.signal(signal.SIGUSR1)
+    wait_until(lambda: not job.running, "the signal to end it")
+    assert (job.wait().status, job.stderr.count("run.log")) == (CHECKPOINTED, 1)

@@ -10,6 +10,7 @@ from crane.criu.store import Store
 from crane.errors import UsageError
 from crane.keeper.checkpoints import CheckpointingKeeper, Schedule
 from crane.keeper.plan import Plan
+from crane.log import say
 from crane.units import format_duration, format_size, parse_duration
 
 
@@ -33,6 +34,8 @@ def add_checkpoint_arguments(parser: ArgumentParser) -> None:
 
 def checkpoint(options: Namespace) -> None:
     report = crane.checkpoint(options.app, options.folder, leave_running=options.leave_running)
+    for warning in report.warnings:
+        say(f"warning: {warning}")
     if options.json:
         print_json(report)
         return
@@ -46,11 +49,18 @@ def checkpoint(options: Namespace) -> None:
 def add_restore_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "example: crane restore /scratch/sim --on gpu2"
     parser.add_argument("folder", metavar="DIR", help="what `crane checkpoint` wrote")
+    parser.add_argument(
+        "--truncate-logs",
+        action="store_true",
+        help="cut the job's plain log files back to their size at the checkpoint",
+    )
     values.add_placement(parser)
     values.add_schedule(parser, " (default: DIR)")
 
 
 def restore(options: Namespace) -> None:
     plan = Plan((), options.name, *values.placement(options))
-    keeper = CheckpointingKeeper(plan, schedule(options, options.folder), Store(options.folder))
+    keeper = CheckpointingKeeper(
+        plan, schedule(options, options.folder), Store(options.folder), options.truncate_logs
+    )
     child.exit_like(keeper.run())

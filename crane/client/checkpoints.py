@@ -1,7 +1,7 @@
 """Saving a whole job."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from crane.criu import engine
 from crane.errors import CraneError
@@ -15,6 +15,7 @@ class CheckpointReport:
     bytes: int
     total_ms: float
     running: bool
+    warnings: list[str] = field(default_factory=list)
 
 
 def _keeper_of(app: str) -> str:

@@ -14,8 +14,7 @@ from crane.wire import paths
 # A job's control groups are those of wherever it runs now, such as a new Slurm job.
 _OPTIONS = ("--manage-cgroups=ignore", "--file-locks", "-v2")
 _REMEDIES = {
-    "has bad size": "A file that the job has open has changed since. Put it back as it was; a log "
-    "may grow if it is opened only for appending.",
+    "has bad size": "A file that the job has open has changed since. Put it back as it was.",
     "Can't open file": "Every file that the job has open or mapped must be at the same path here.",
     "inet|tcp": "The job may hold no network connection at a checkpoint.",
     "unix": "The job may hold no socket to a process outside it at a checkpoint.",

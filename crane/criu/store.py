@@ -5,43 +5,20 @@ the next is whole and on the disk.
 """
 
 import fcntl
-import json
 import os
-import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import replace
 from pathlib import Path
 
 from xxhash import xxh3_64
 
+from crane.criu.manifest import GENERATION, Manifest
 from crane.errors import CraneError
 from crane.wire import paths
 
-VERSION = 1
 MANIFEST = "checkpoint.json"
-
-_GENERATION = re.compile(r"generation-(\d+)")
-
-
-@dataclass(frozen=True)
-class Manifest:
-    job: str
-    """Random, and new at each restore."""
-    name: str
-    pid: int
-    mailbox: str
-    """The folder in which the job's shims look for their keeper."""
-    libraries: str
-    """The folder from which it loads the shim. The checkpoint's copy outlasts upgrades."""
-    pipes: list[str]
-    """Its standard streams, as CRIU names them."""
-    apps: list[dict[str, str]]
-    """The name, the identity and the snapshot's token of each process that uses OpenCL."""
-    generation: str
-    checksums: dict[str, str] = field(default_factory=dict)
-    """Of CRIU's images, and of the libraries. Snapshots have their own."""
 
 
 def snapshot_in(generation: Path, identity: str) -> Path:
@@ -92,24 +69,32 @@ class Store:
             raise CraneError(
                 f"there is no checkpoint in {self.folder}. `crane checkpoint` makes one."
             )
-        try:
-            found = json.loads("\n".join(paths.read_lines(str(path))))
-            if found["version"] > VERSION:
-                raise CraneError(
-                    f"{path} has version {found['version']}, and this Crane reads up to {VERSION}. "
-                    "Upgrade Crane."
-                )
-            return Manifest(*(found[each.name] for each in fields(Manifest)))
-        except (ValueError, TypeError, KeyError):
-            raise CraneError(f"{path} is damaged. Restore it from a copy.") from None
+        return Manifest.read(path)
 
     def verify(self, manifest: Manifest) -> Path:
         """CRIU would restore damaged pages without a word. Returns the generation's folder."""
         generation = self.folder / manifest.generation
-        expected = {generation / name: value for name, value in manifest.checksums.items()}
-        for path in [*expected, *(snapshot_in(generation, a["identity"]) for a in manifest.apps)]:
-            if not path.is_file() or (path in expected and _checksum(path) != expected[path]):
+        checksums = {generation / name: value for name, value in manifest.checksums.items()}
+        snapshots = {snapshot_in(generation, app["identity"]) for app in manifest.apps}
+        for path in [*checksums, *snapshots]:
+            try:
+                is_whole = path.is_file() and (
+                    path in snapshots or _checksum(path) == checksums[path]
+                )
+            except OSError as error:
+                raise CraneError(f"cannot read {path}: {error.strerror}.") from error
+            if not is_whole:
                 raise CraneError(f"{path} is missing or damaged. Copy the whole checkpoint again.")
+        # A manifest of the first release has no checksum, and may have lost an entry.
+        present = {*generation.glob("[!.]*.img"), *generation.glob("[!.]*.snapshot")}
+        if generation / f"core-{manifest.pid}.img" not in checksums or present - {
+            *checksums,
+            *snapshots,
+        }:
+            raise CraneError(
+                f"{self.folder / MANIFEST} is damaged: it does not describe what {generation} "
+                "holds. Restore it from a copy."
+            )
         return generation
 
     def check_is_free_for(self, job: str, parent: Manifest | None) -> None:
@@ -122,7 +107,7 @@ class Store:
             )
 
     def _generations(self) -> dict[int, Path]:
-        return {int(m[1]): p for p in self.folder.iterdir() if (m := _GENERATION.fullmatch(p.name))}
+        return {int(m[1]): p for p in self.folder.iterdir() if (m := GENERATION.fullmatch(p.name))}
 
     def begin(self) -> Path:
         generation = self.folder / f"generation-{max(self._generations(), default=0) + 1}"
@@ -134,10 +119,8 @@ class Store:
         images = (path for path in generation.iterdir() if path.suffix != ".snapshot")
         checksums = {path.name: _checksum(path, sync=True) for path in images}
         _sync(generation)
-        text = json.dumps(
-            {"version": VERSION, **asdict(manifest), "checksums": checksums}, indent=2
-        )
-        paths.write_file(str(self.folder / MANIFEST), text.encode())
+        manifest = replace(manifest, checksums=checksums)
+        paths.write_file(str(self.folder / MANIFEST), manifest.encode())
         _sync(self.folder)
 
     def prune(self, in_use: Collection[Path]) -> None:

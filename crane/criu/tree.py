@@ -14,7 +14,7 @@ import psutil
 
 from crane import child
 from crane.criu import engine
-from crane.criu.store import Manifest
+from crane.criu.manifest import Manifest
 from crane.criu.streams import Streams
 from crane.errors import CraneError
 from crane.proxy.drivers import PRELOAD, SHIM

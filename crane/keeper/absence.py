@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crane.criu.store import Manifest, snapshot_in
+from crane.criu.manifest import Manifest
+from crane.criu.store import snapshot_in
 from crane.criu.tree import Tree
 from crane.errors import CraneError
 from crane.keeper.service import Service

@@ -14,8 +14,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from crane.criu import engine
-from crane.criu.store import Manifest, Store
+from crane.criu import engine, outputs
+from crane.criu.manifest import Manifest
+from crane.criu.store import Store
 from crane.criu.tree import Tree
 from crane.errors import CraneError
 from crane.keeper import signals
@@ -35,8 +36,15 @@ class Schedule(NamedTuple):
 
 
 class CheckpointingKeeper(Keeper):
-    def __init__(self, plan: Plan, schedule: Schedule, restored: Store | None = None) -> None:
-        self._schedule, self._restored = schedule, restored
+    def __init__(
+        self,
+        plan: Plan,
+        schedule: Schedule,
+        restored: Store | None = None,
+        truncate_logs: bool = False,
+    ) -> None:
+        self._schedule, self._restored, self._truncate_logs = schedule, restored, truncate_logs
+        self._warned: set[str] = set()
         self._restoring = ExitStack()
         self._manifest = None
         if restored:
@@ -113,12 +121,17 @@ class CheckpointingKeeper(Keeper):
 
     def _save(self, leave_running: bool) -> None:
         try:
-            debug(self.checkpoint(str(self._schedule.folder), engine.find(), leave_running))
+            folder = str(self._schedule.folder)
+            debug(self.checkpoint(folder, engine.find(), leave_running, scheduled=True))
         except CraneError as error:
             if not self._ended_in:
                 say(error)
 
     def _restore(self, manifest: Manifest, generation: Path) -> int:
+        try:
+            outputs.prepare(generation, manifest.logs, self._truncate_logs)
+        except CraneError as error:
+            raise CraneError(f"cannot restore {self.name}: {error}") from error
         self._absence.expect(manifest, generation, self.name)
         pid = self._tree.restore(manifest, generation)
         self._begin_serving()
@@ -132,12 +145,15 @@ class CheckpointingKeeper(Keeper):
             raise
         return pid
 
-    def _take(self, store: Store, generation: Path, criu: str, leave_running: bool) -> None:
+    def _take(self, store: Store, generation: Path, criu: str, leave_running: bool) -> list[str]:
+        """Returns its warnings."""
         tree, saved = self._tree, self._absence.detach_all(generation)
         tree.dump(criu, generation, stop=not leave_running)
         try:
             where = tree.own_pid, str(tree.mailbox), tree.libraries, tree.streams.names
-            store.publish(Manifest(self._job, self.name, *where, saved, generation.name))
+            written = outputs.find(generation)
+            logs = outputs.log_checksums(written)
+            store.publish(Manifest(self._job, self.name, *where, saved, generation.name, logs=logs))
         except BaseException:
             if not leave_running:
                 tree.signal_all(signal.SIGCONT)
@@ -145,17 +161,18 @@ class CheckpointingKeeper(Keeper):
         if not leave_running:
             self._ended_in = store.folder
             tree.signal_all(signal.SIGKILL)
+        return [output.warning for output in written]
 
-    def _checkpoint(self, store: Store, criu: str, leave_running: bool) -> int:
-        """Returns its size."""
+    def _checkpoint(self, store: Store, criu: str, leave_running: bool) -> dict[str, Any]:
         if not self._tree.is_alive():
             raise CraneError("it has ended.")
         self._absence.require_all_present()
         store.check_is_free_for(self._job, self._manifest)
         generation = store.begin()
         try:
-            self._take(store, generation, criu, leave_running)
-            return sum(path.stat().st_size for path in generation.iterdir())
+            warnings = self._take(store, generation, criu, leave_running)
+            size = sum(path.stat().st_size for path in generation.iterdir())
+            return {"folder": str(store.folder), "bytes": size, "warnings": warnings}
         finally:
             if self._ended_in:
                 self._absence.abandon()
@@ -163,14 +180,24 @@ class CheckpointingKeeper(Keeper):
                 self._absence.bring_back(insist=False)
             store.prune(self._absence.folders_in_use())
 
-    def checkpoint(self, folder: str, criu: str, leave_running: bool) -> dict[str, Any]:
+    def _warn_once(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._warned:
+                say(f"warning: {warning}")
+        self._warned.update(warnings)
+
+    def checkpoint(
+        self, folder: str, criu: str, leave_running: bool, scheduled: bool = False
+    ) -> dict[str, Any]:
         store, started = Store(folder), time.monotonic()
         try:
             with self._lock, store.locked(writing=True):
-                size = self._checkpoint(store, criu, leave_running)
+                report = self._checkpoint(store, criu, leave_running)
+                # Under the lock, or we might end with the job before it has been said.
+                if scheduled:
+                    self._warn_once(report["warnings"])
         except (CraneError, OSError) as error:
             cause = (error.cause or error) if isinstance(error, CraneError) else f"{error}."
             afterword = "\nThe job is still running." * self._tree.is_alive()
             raise CraneError(f"cannot checkpoint {self.name}: {cause}{afterword}") from error
-        total_ms = round((time.monotonic() - started) * 1e3, 3)
-        return {"folder": str(store.folder), "bytes": size, "total_ms": total_ms}
+        return report | {"total_ms": round((time.monotonic() - started) * 1e3, 3)}
