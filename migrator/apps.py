@@ -10,6 +10,8 @@ from crane.migrator.control import AppGone, AppStopped, Control, Status
 from crane.wire import paths, unix
 
 STATUS_SECONDS = 2
+PROBE_SECONDS = 5
+"""How long a worker has to show that it lives, before an error says where its app is."""
 STARTING_SECONDS = 3
 """How long a command waits for an app that has been started, and has yet to use OpenCL."""
 
@@ -88,13 +90,35 @@ def find_apps(wanted: str) -> list[App]:
     return found
 
 
-def whereabouts(name: str) -> str:
-    """A sentence to follow an error."""
-    app = look_up(name)
-    if not app:
-        return "The app has ended."
-    if not app.status or app.status.state == "lost":
-        return ""
+def _condition(name: str) -> str | None:
+    """What a process is seen to be doing, as a predicate. None if it has ended."""
+    from crane.wire.session import Session, WorkerGone
+
+    if not (app := look_up(name)):
+        return None
+    if not app.status:
+        return "does not answer"
+    host = app.status.place.host
     if app.status.state == "suspended":
-        return "The app is still suspended."
-    return f"The app is still running on {app.status.place.host}."
+        return "is still suspended"
+    if app.status.state == "lost":
+        return f"has lost its worker on {host}, and its OpenCL state"
+    # A shim that is idle or waiting may not know yet.
+    try:
+        Session(app.status.place, PROBE_SECONDS).close()
+    except WorkerGone:
+        return f"has lost its worker on {host}" if look_up(name) else None
+    except CraneError:
+        return f"was on {host}, where its worker does not answer"
+    return f"is still running on {host}"
+
+
+def whereabouts(*names: str) -> str:
+    """Sentences to follow an error, about the processes of one app."""
+    with ThreadPoolExecutor(16) as threads:
+        found = zip(names, threads.map(_condition, names), strict=True)
+        conditions = {name: condition for name, condition in found if condition}
+    if len(set(conditions.values())) > 1:
+        each = (f"{name} {text.replace(' still ', ' ')}" for name, text in conditions.items())
+        return f"Of its processes, {'; '.join(each)}."
+    return f"The app {next(iter(conditions.values()), 'has ended')}."

@@ -2,7 +2,9 @@
 
 import socket
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from crane.api import messages
@@ -46,6 +48,16 @@ _REASONS = {
 }
 
 
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise AppStopped("it does not answer. If it is stopped, continue it.") from error
+    except OSError as error:
+        raise AppGone("the connection to it was lost.") from error
+
+
 class Control:
     def __init__(self, path: str, timeout: float = ANSWER_SECONDS) -> None:
         try:
@@ -57,7 +69,8 @@ class Control:
         self._reader = self._socket.makefile("rb")
         self._sending = threading.Lock()
         self._timeout = timeout
-        self._moves = self.paused = False
+        self._moves = False
+        self._paused_until = 0.0
         self.pid = unix.peer_pid(self._socket)
 
     def __enter__(self) -> "Control":
@@ -82,17 +95,19 @@ class Control:
         return Message.decode(body)
 
     def call(self, request: Message) -> tuple[Message, list[Message]]:
+        self.post(request)
+        return self.collect()
+
+    def post(self, request: Message) -> None:
+        with _translated(), self._sending:
+            self._socket.sendall(request.encode(tag=1))
+
+    def collect(self) -> tuple[Message, list[Message]]:
         """The reply, and the messages that came before it."""
         before = []
-        try:
-            with self._sending:
-                self._socket.sendall(request.encode(tag=1))
+        with _translated():
             while (message := self._receive()).op != "reply":
                 before.append(message)
-        except TimeoutError as error:
-            raise AppStopped("it does not answer. If it is stopped, continue it.") from error
-        except OSError as error:
-            raise AppGone("the connection to it was lost.") from error
         reason = member_name("refusal", message.status)
         if reason == "version":
             check_version(message.value, "the app")
@@ -127,22 +142,40 @@ class Control:
         """Keeps the app's work in flight short, and has it rest for a percentage of the time."""
         self.call(Message("pace", shallow=1, throttle=throttle, hold_builds=int(hold_builds)))
 
-    def pause(self, drain_seconds: float) -> int:
-        """Returns the pause's number."""
-        request = Message("pause", deadline_ms=max(1, round(drain_seconds * 1000)))
+    @property
+    def pause_left(self) -> float:
+        """Seconds until the limit. The shim began to count later, so it has at least as many."""
+        return self._paused_until - time.monotonic()
+
+    @property
+    def paused(self) -> bool:
+        return self.pause_left > 0
+
+    def pause(self, drain_seconds: float, limit: float | None = None) -> int:
+        """Returns the pause's number. After `limit` seconds, the shim ends the pause by itself."""
+        request = Message(
+            "pause",
+            deadline_ms=max(1, round(drain_seconds * 1000)),
+            limit_ns=max(1, int(limit * 1e9)) if limit else 0,
+        )
+        until = time.monotonic() + (limit or float("inf"))
         self._socket.settimeout(self._timeout + drain_seconds)
         try:
             number = int(self.call(request)[0].value)
         finally:
             self._socket.settimeout(self._timeout)
-        self.paused = True
+        self._paused_until = until
         return number
 
     def unpause(self) -> None:
-        self.paused = False
+        self._paused_until = 0.0
         self.call(Message("unpause"))
 
-    def commit(self, pause: int, answers: dict[int, bytes]) -> float:
-        """Returns the length of the pause in seconds. The shim adds the answers to its own."""
+    def post_commit(self, pause: int, answers: dict[int, bytes], prepare: bool = False) -> None:
+        """The shim adds the answers to its own. With `prepare`, it only adopts the destination."""
         packets = b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
-        return float(self.call(Message("commit", pause=pause, answers=packets))[0].value / 1e9)
+        self.post(Message("commit", pause=pause, answers=packets, prepare=int(prepare)))
+
+    def collect_commit(self) -> float:
+        """The length of the pause in seconds, or zero if the commit has only been prepared."""
+        return float(self.collect()[0].value / 1e9)

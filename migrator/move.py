@@ -1,15 +1,17 @@
 """A live move: check, prepare, copy in rounds, pause, commit."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 
-from crane.errors import CraneError
-from crane.migrator import faults
+from crane.errors import CraneError, DoesNotFit
+from crane.migrator import apps, faults
 from crane.migrator.carrier import Carrier
 from crane.migrator.control import Refusal
 from crane.migrator.copier import SMALL, Copier, Difference, differing, size_of
 from crane.migrator.report import Listener, Meter, Report
-from crane.migrator.stage import Stage, staged
+from crane.migrator.stage import Stage, explained
 from crane.units import format_duration, format_size
 from crane.wire.address import Target
 from crane.wire.bulk import Piece
@@ -28,6 +30,8 @@ OVERRUNS = 8
 """Pauses that may be given up for running past --max-pause."""
 SAMPLE_SIZE = 32 << 20
 DEADLINE_MARGIN = 3.0
+COMMIT_MARGIN = 0.1
+"""The share of --max-pause that must be left when several processes are told to commit."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,40 @@ class Options:
     """On the monotonic clock. The move is given up if the copy cannot start by then."""
     deadline: float | None = None
     """The rounds are cut short, so as to be done by then."""
+    companions: Sequence[str] = ()
+    """The app's other processes. They all move, or none does."""
+
+
+class Postponed(Exception):
+    """This pause cannot end in a commit, but a later one may."""
+
+
+class Overrun(Postponed):
+    """The pause has reached --max-pause, or would. The argument says why."""
+
+
+def _over_budget(limit: float, cause: object) -> CraneError:
+    return CraneError(
+        f"the pause cannot be kept within {format_duration(limit)}; {cause}. "
+        "Raise --max-pause, or leave it out."
+    )
 
 
 class Move:
-    def __init__(self, stage: Stage, target: Target, options: Options, meter: Meter) -> None:
+    """The steps for one process. A Migration takes all of an app's processes through them."""
+
+    def __init__(self, stage: Stage, target: Target, options: Options, share: float) -> None:
+        """`share` is its part of the pause, which all the processes spend together."""
+        meter = stage.meter
         self._stage, self._options, self._meter = stage, options, meter
-        self._budget = options.max_pause or DEFAULT_BUDGET
-        self._spoilt = self._overruns = 0
+        self.name = stage.name
+        self._budget = (options.max_pause or DEFAULT_BUDGET) * share
+        self._spoilt = self._pause = 0
+        self._last_changes: list[Difference] = []
+        self.pause_seconds = 0.0
+        """Zero until it has been committed, or estimated."""
+        self.sending_seconds = 0.0
+        """Expected for what is left to send."""
         stage.watchdog.ready_by = options.ready_by
         with meter.phase("check"):
             source = stage.open_source()
@@ -64,34 +95,40 @@ class Move:
         )
         faults.reach("checked")
 
-    def run(self) -> Report:
-        self._prepare()
-        self._stage.watchdog.ready_by = None
-        faults.reach("prepared")
-        self._report.warnings = self._fit.shortfalls()
-        if self._options.dry_run:
-            return self._estimate()
-        while True:
-            self._pace(self._meter.progress.throttle)
-            if not self._options.stop_and_copy:
-                self._copy_rounds()
-            if (pause := self._finish()) is not None:
-                break
-            self._prepare()
-        faults.reach("committed")
-        self._report.bytes_sent = self._carrier.bytes_sent
-        return self._complete(pause)
+    def memory(self) -> tuple[int, float]:
+        """How much it holds, and how much all of the app may hold at the destination."""
+        self._stage.records.refresh()
+        seen, offered = (
+            sum(device.number("DEVICE_GLOBAL_MEM_SIZE") for device in devices)
+            for devices in (self._stage.seen, self._stage.offered)
+        )
+        # A device that is no smaller than the app's own may be overcommitted as that one was.
+        room = offered if offered < seen else float("inf")
+        return sum(self._stage.records.allocations().values()), room
 
-    def _complete(self, pause: float) -> Report:
-        self._report.path, self._report.compressed = self._carrier.path, self._carrier.compressed
-        return self._meter.complete(self._report, pause)
+    def end_preparing(self) -> None:
+        self._stage.watchdog.ready_by = None
+        self._report.warnings = self._fit.shortfalls()
+
+    def begin_pacing(self) -> None:
+        self._pace(self._meter.progress.throttle)
+
+    def report(self) -> Report:
+        report = self._report
+        report.path, report.compressed = self._carrier.path, self._carrier.compressed
+        if not report.dry_run:
+            report.bytes_sent = self._carrier.bytes_sent
+        rounds = report.rounds
+        self._meter.complete(report, self.pause_seconds)
+        report.rounds = rounds or report.rounds
+        return report
 
     def _follow(self, paused: bool) -> None:
         changes = self._stage.records.take_changes()
         self._replica.apply(changes, clear_above=SMALL)
         self._copier.follow(changes, paused)
 
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         with self._meter.phase("prepare"):
             self._stage.records.refresh()
             self._follow(paused=False)
@@ -128,12 +165,15 @@ class Move:
             left = self._meter.progress.bytes_left - size
             self._meter.update(bytes_left=left, rate=self._carrier.rate)
             faults.reach("copying")
+            # Any other round must run to its end, or the copier would lose track.
+            if self._options.stop_and_copy:
+                self.require_time()
 
         self._meter.begin_round(size_of(differences))
         self._copier.send(differences, carried, self._stage.control.paused)
 
-    def _copy_rounds(self) -> None:
-        """Returns when it is time to pause."""
+    def copy_rounds(self) -> Iterator[bool]:
+        """Yields after each round, and ends when it is time to pause."""
         least, stalls = float("inf"), 0
         while True:
             with self._meter.phase("copy"):
@@ -155,7 +195,8 @@ class Move:
                     stronger = (t for t in THROTTLES if t > self._meter.progress.throttle)
                     self._pace(next(stronger, THROTTLES[-1]))
                 self._send(differences)
-            self._prepare()
+            yield True
+            self.prepare()
 
     def _check_budget(self, expected: float, left: int) -> None:
         if self._options.max_pause and expected > self._options.max_pause:
@@ -165,56 +206,81 @@ class Move:
                 if self._time_to_send(left) > expected / 2
                 else "most of that is waiting for its kernels and scanning its memory"
             )
-            raise self._over_budget(f"it would be about {format_duration(expected)}: {cause}")
+            raise _over_budget(
+                self._options.max_pause, f"it would be about {format_duration(expected)}: {cause}"
+            )
 
-    def _over_budget(self, cause: str) -> CraneError:
-        return CraneError(
-            f"the pause cannot be kept within {format_duration(self._budget)}; {cause}. "
-            "Raise --max-pause, or leave it out."
-        )
-
-    def _overrun(self, cause: str) -> None:
-        self._overruns += 1
-        if self._overruns == (1 if self._options.stop_and_copy else OVERRUNS):
-            raise self._over_budget(cause)
-
-    def _finish(self) -> float | None:
-        """Returns the length of the pause, or None if the app had to be let go on."""
-        control, records, limit = self._stage.control, self._stage.records, self._options.max_pause
+    def lift_throttle(self) -> None:
+        """Or the app's last rest would run on into the pause."""
         if self._meter.progress.throttle:
-            # Or the app's last rest would run on into the pause.
-            control.pace(hold_builds=self._holds_builds)
-        with self._meter.phase("pause"):
-            started = time.monotonic()
-            pause = self._stage.try_to_pause(limit)
-            if isinstance(pause, Refusal):
-                self._spoilt += pause.reason == "building"
-                if limit and pause.reason == "deadline":
-                    self._overrun("the app's kernels run for longer than that")
-                return None
-            faults.reach("paused")
+            self._stage.control.pace(hold_builds=self._holds_builds)
 
+    def pause(self) -> None:
+        limit = self._options.max_pause
+        with self._meter.phase("pause"):
+            pause = self._stage.try_to_pause(limit)
+        if isinstance(pause, Refusal):
+            self._spoilt += pause.reason == "building"
+            if limit and pause.reason == "deadline":
+                raise Overrun("the app's kernels or transfers run for longer than that")
+            raise Postponed
+        self._pause = pause
+
+    def unpause(self) -> None:
+        self._stage.control.unpause()
+
+    def require_time(self, seconds: float = 0.0) -> None:
+        """The shim keeps the limit. This only finds out that it has, or will have to."""
+        if (limit := self._options.max_pause) and self._stage.control.pause_left <= seconds:
+            if not seconds:
+                raise Overrun("the last copy took longer than that")
+            expected = limit - self._stage.control.pause_left + seconds
+            raise Overrun(f"it would be about {format_duration(expected)}")
+
+    def find_last_changes(self) -> None:
+        records = self._stage.records
+        with self._meter.phase("pause"):
             records.refresh()
             changes = records.changes()
             compiles = any(record.op == "build" for record in changes.made)
             if (compiles or self._copier.contexts_to_prepare(changes)) and self._spoilt < TRIES:
-                control.unpause()
                 self._spoilt += 1
-                return None
+                raise Postponed
             self._follow(paused=True)
-            differences = self._copier.compare()
-            expected = time.monotonic() - started + self._time_to_send(size_of(differences))
-            if limit and expected > limit:
-                control.unpause()
-                self._overrun(f"it would be about {format_duration(expected)}")
-                return None
-            self._send(differences)
-            self._copier.require_clean()
-            faults.reach("copied")
-        with self._meter.phase("commit"):
-            return self._stage.commit(pause)
+            self._last_changes = self._copier.compare()
+        self.sending_seconds = self._time_to_send(size_of(self._last_changes))
 
-    def _estimate(self) -> Report:
+    def send_last_changes(self) -> None:
+        with self._meter.phase("pause"):
+            self._send(self._last_changes)
+            try:
+                self._copier.require_clean()
+            except CraneError:
+                self.require_time()  # Once the gate has opened, changes are no fault.
+                raise
+
+    def begin_commit(self) -> None:
+        """The listener's last chance to call the move off."""
+        self._meter.update(phase="commit")
+
+    def post_commit(self, prepare: bool = False) -> None:
+        # A shim of the first release knows no `prepare`, and has committed already.
+        if not self.pause_seconds:
+            self._stage.control.post_commit(self._pause, self._stage.history.answers(), prepare)
+
+    def collect_commit(self) -> None:
+        if self.pause_seconds:
+            return
+        try:
+            with self._meter.timed("commit"):
+                self.pause_seconds = self._stage.control.collect_commit()
+        except Refusal as refusal:
+            limit = self._options.max_pause
+            if limit and refusal.reason == "expired" and not self._stage.control.paused:
+                raise _over_budget(limit, "the destination took the app too late") from refusal
+            raise
+
+    def estimate(self) -> None:
         """Sends a sample for the rate, and sees how much changes meanwhile."""
         with self._meter.phase("copy"):
             everything, _ = self._compare()
@@ -245,15 +311,154 @@ class Move:
         live = not self._options.stop_and_copy
         pause = scanning + self._time_to_send(changed if live else size)
         self._check_budget(pause, changed if live else size)
-        report = self._complete(pause)
+        report = self._report
         report.rounds = 1 + live + (live and changed > 0)
         report.bytes_sent = size + changed * (report.rounds - 1)
-        report.total_ms += round(self._time_to_send(report.bytes_sent) * 1e3, 3)
+        self.pause_seconds, self.sending_seconds = pause, self._time_to_send(report.bytes_sent)
+
+
+class Migration:
+    """Takes an app's processes through each step together, so that they commit as one."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._moves: list[Move] = []
+        self._living: list[str] = []
+        self._overruns = 0
+
+    def begin(self, names: Sequence[str], make: Callable[[str], Move]) -> None:
+        self._living = list(names)
+        for name in names:
+            with self._unless_ended(name):
+                self._moves.append(make(name))
+
+    @contextmanager
+    def _unless_ended(self, name: str) -> Iterator[None]:
+        """A process that ends is no failure of the others."""
+        try:
+            yield
+        except CraneError as error:
+            if len(self._living) == 1:
+                raise
+            if apps.look_up(name):
+                error.args = (f"for {name}, {error}",)
+                raise
+            self._living.remove(name)
+            self._moves = [move for move in self._moves if move.name != name]
+
+    def _each(self, step: Callable[[Move], object]) -> None:
+        for move in self._moves[:]:
+            with self._unless_ended(move.name):
+                step(move)
+
+    def run(self) -> Report:
+        if len(self._moves) > 1:
+            self._check_memory()
+        self._each(Move.prepare)
+        self._each(Move.end_preparing)
+        faults.reach("prepared")
+        if self._options.dry_run:
+            return self._estimate()
+        while True:
+            self._each(Move.begin_pacing)
+            if not self._options.stop_and_copy:
+                self._copy_rounds()
+            if self._copy_in_pause():
+                break
+            self._each(Move.prepare)
+        self._commit()
+        faults.reach("committed")
+        return self._report()
+
+    def _check_memory(self) -> None:
+        figures: list[tuple[int, float]] = []
+        self._each(lambda move: figures.append(move.memory()))
+        held, room = sum(size for size, _ in figures), min(room for _, room in figures)
+        if held > room:
+            raise DoesNotFit(
+                f"its {len(figures)} processes hold {format_size(held)} of memory together, and "
+                f"this device has {format_size(room)}. Choose another, or move some by their pids."
+            )
+
+    def _copy_rounds(self) -> None:
+        """By turns. Those that were ready first have gone on writing, and so get a second run."""
+        for _ in range(min(len(self._moves), 2)):
+            rounds = {move: move.copy_rounds() for move in self._moves}
+            while rounds:
+                for move in list(rounds):
+                    goes_on = False
+                    with self._unless_ended(move.name):
+                        goes_on = next(rounds[move], False)
+                    if not goes_on:
+                        del rounds[move]
+
+    def _copy_in_pause(self) -> bool:
+        """False if the app had to be let go on."""
+        limit = self._options.max_pause or 0
+        try:
+            self._each(Move.lift_throttle)
+            self._each(Move.pause)
+            faults.reach("paused")
+            self._each(Move.find_last_changes)
+            # The first was paused first, and so is the nearest to the limit.
+            self._moves[0].require_time(sum(move.sending_seconds for move in self._moves))
+            self._each(Move.send_last_changes)
+            faults.reach("copied")
+            self._moves[0].require_time()
+        except Postponed as reason:
+            self._each(Move.unpause)
+            if isinstance(reason, Overrun):
+                self._overruns += 1
+                if self._overruns == (1 if self._options.stop_and_copy else OVERRUNS):
+                    raise _over_budget(limit, reason) from None
+            return False
+        return True
+
+    def _commit(self) -> None:
+        """Several commit in two phases. The second involves no worker, and waits for nothing."""
+        self._each(Move.begin_commit)
+        if len(self._moves) > 1:
+            self._each(lambda move: move.post_commit(prepare=True))
+            self._each(Move.collect_commit)
+            limit = self._options.max_pause or 0
+            try:
+                self._moves[0].require_time(limit * COMMIT_MARGIN)
+            except Overrun as reason:
+                raise _over_budget(limit, reason) from None
+        self._each(Move.post_commit)
+        self._each(Move.collect_commit)
+
+    def _estimate(self) -> Report:
+        self._each(Move.estimate)
+        pause, limit = sum(move.pause_seconds for move in self._moves), self._options.max_pause
+        if limit and pause > limit:
+            raise _over_budget(limit, f"its processes would need about {format_duration(pause)}")
+        report = self._report()
+        report.pause_ms = round(pause * 1e3, 3)
+        report.total_ms += round(sum(move.sending_seconds for move in self._moves) * 1e3, 3)
+        return report
+
+    def _report(self) -> Report:
+        report, *others = (move.report() for move in self._moves)
+        total_ms = report.total_ms
+        for other in others:
+            report.include(other)
+        report.total_ms = total_ms
         return report
 
 
 def move(name: str, target: Target, options: Options, listener: Listener | None = None) -> Report:
     """If this raises, the app runs on where it was."""
-    meter = Meter(listener)
-    with staged(name, f"move {name} to {target.host}", meter, target) as stage:
-        return Move(stage, target, options, meter).run()
+    names = [name, *options.companions]
+    with explained(names, f"move {name} to {target.host}") as stages, ExitStack() as cleanup:
+
+        def make(process: str) -> Move:
+            stages.append(stage := Stage(process, Meter(listener, process), cleanup))
+            claim = options.claim
+            if claim and process != name:
+                claim = Claim(stage.status.device_bytes, claim.strict)
+            return Move(stage, target, replace(options, claim=claim), 1 / len(names))
+
+        migration = Migration(options)
+        migration.begin(names, make)
+        return migration.run()

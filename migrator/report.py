@@ -63,6 +63,8 @@ class Report:
 
     def include(self, other: "Report") -> None:
         """Adds the move of another process of the same app."""
+        if self.source == self.destination:
+            self.source = other.source
         self.pause_ms = max(self.pause_ms, other.pause_ms)
         self.total_ms += other.total_ms
         self.bytes_sent += other.bytes_sent
@@ -78,8 +80,8 @@ class Report:
 class Meter:
     """Times the phases, and keeps a listener informed."""
 
-    def __init__(self, listener: Listener | None) -> None:
-        self.progress = Progress()
+    def __init__(self, listener: Listener | None, app: str = "") -> None:
+        self.progress = Progress(app=app)
         self._listener = listener
         self._started = time.monotonic()
         self._nanoseconds: Counter[str] = Counter()
@@ -97,6 +99,12 @@ class Meter:
     def phase(self, name: str) -> Iterator[None]:
         self.update(phase=name)
         debug(f"a move is in its {name} phase, after {self.progress.round} rounds")
+        with self.timed(name):
+            yield
+
+    @contextmanager
+    def timed(self, name: str) -> Iterator[None]:
+        """Counts towards a phase, and tells the listener nothing."""
         started = time.monotonic_ns()
         try:
             yield

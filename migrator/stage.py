@@ -1,7 +1,7 @@
 """What moving, suspending and resuming share: the hold on the app, and a destination made ready."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from crane.errors import CraneError
@@ -15,7 +15,7 @@ from crane.migrator.report import Meter
 from crane.migrator.watchdog import Watchdog
 from crane.wire.address import Target
 from crane.wire.place import Claim, Place
-from crane.wire.profile import select_devices, split_devices
+from crane.wire.profile import Device, select_devices, split_devices
 from crane.wire.session import START_SECONDS, Session
 
 DRAIN_SECONDS = 2.0
@@ -30,7 +30,7 @@ class Stage:
     """Holds one app against other migrators. Leaving the block undoes all that is not committed."""
 
     def __init__(self, name: str, meter: Meter, cleanup: ExitStack) -> None:
-        self.meter, self.cleanup = meter, cleanup
+        self.name, self.meter, self.cleanup = name, meter, cleanup
         self.control = cleanup.enter_context(Control(apps.control_path(name)))
         self.control.status()  # Only this request is good in any version.
         self.seen = split_devices(self.control.begin_move())
@@ -38,6 +38,8 @@ class Stage:
         self.status = self.control.status()
         self.records = Records(self.control)
         self.history = History(self.seen, self.records)
+        self.target: Target | None = None
+        self.offered: list[Device] = []
         self.destination_name = ""
         self._drain_seconds = DRAIN_SECONDS
 
@@ -66,6 +68,7 @@ class Stage:
         if not target.selector:
             known = map(Target.parse, origin.targets)
             target = next((each for each in known if each.host == target.host), target)
+        self.target = target
         claim = claim or Claim(self.status.device_bytes)
         place = workers.acquire(target, origin, self.status.pid, claim, self._patience())
         if place.route == "direct":
@@ -74,7 +77,7 @@ class Stage:
         # A listener may cancel here. A worker that has had no visit would hold its claim for long.
         self.meter.update(destination=place.host)
         devices = select_devices(session, target.selector, place.host)
-        self.destination_name = devices[0].name
+        self.offered, self.destination_name = devices, devices[0].name
         if place.route != "direct":
             self.control.call(place.directions([]))
         self.history.goes_to(devices)
@@ -82,12 +85,13 @@ class Stage:
         return session, fit, Replica(self.records, session, fit, self.history)
 
     def commit(self, pause: int) -> float:
-        return self.control.commit(pause, self.history.answers())
+        self.control.post_commit(pause, self.history.answers())
+        return self.control.collect_commit()
 
     def try_to_pause(self, limit: float | None = None) -> int | Refusal:
         self.meter.update()
         try:
-            return self.control.pause(min(self._drain_seconds, limit or self._drain_seconds))
+            return self.control.pause(min(self._drain_seconds, limit or float("inf")), limit)
         except Refusal as refusal:
             if refusal.reason == "building":
                 time.sleep(0.02)
@@ -98,19 +102,34 @@ class Stage:
             return refusal
 
 
+def _pool_hint(stage: Stage) -> str:
+    first, target = stage.status.origin.targets[0], stage.target
+    if not target or str(target) == first:
+        return ""
+    return f" Start it with --pool {first},{target} to keep it within both."
+
+
 @contextmanager
-def staged(name: str, doing: str, meter: Meter, target: Target | None = None) -> Iterator[Stage]:
-    """Any failure says what was being done, and where that leaves the app."""
-    stage = None
+def explained(names: Sequence[str], doing: str) -> Iterator[list[Stage]]:
+    """Any failure says what was being done, and where that leaves these processes.
+
+    The caller adds each stage to the list that this yields.
+    """
+    stages: list[Stage] = []
     try:
-        with ExitStack() as cleanup:
-            yield (stage := Stage(name, meter, cleanup))
+        yield stages
     except CraneError as error:
-        device = f" ({stage.destination_name})" if stage and stage.destination_name else ""
-        afterword = apps.whereabouts(name)
-        if isinstance(error, BeyondLimit) and stage:
-            pool = f"{stage.status.origin.targets[0]},{target}"
-            afterword += f" Start it with --pool {pool} to keep it within both."
+        device = next((f" ({s.destination_name})" for s in stages if s.destination_name), "")
+        afterword = apps.whereabouts(*names)
+        if isinstance(error, BeyondLimit) and stages:
+            afterword += _pool_hint(stages[0])
         error.cause = str(error)
         error.args = (f"cannot {doing}{device}: {error}\n{afterword}".strip(),)
         raise
+
+
+@contextmanager
+def staged(name: str, doing: str, meter: Meter) -> Iterator[Stage]:
+    with explained([name], doing) as stages, ExitStack() as cleanup:
+        stages.append(Stage(name, meter, cleanup))
+        yield stages[0]

@@ -131,9 +131,7 @@ def resume(
 ) -> Report:
     """By default on the host that it was suspended from. If this raises, it stays suspended."""
     meter = Meter(listener)
-    with staged(
-        name, f"resume {name}" + (f" on {target.host}" if target else ""), meter, target
-    ) as stage:
+    with staged(name, f"resume {name}" + (f" on {target.host}" if target else ""), meter) as stage:
         with meter.phase("check"):
             if stage.status.state != "suspended":
                 raise CraneError("it is not suspended.")

@@ -29,8 +29,9 @@ struct controller {
 
     bool moves;
     int64_t paused_at;
+    int64_t pause_limit; /* no renewal keeps the gate closed beyond this time */
     /* The destination. It has no link if it is a file. */
-    bool has_destination, committing;
+    bool has_destination, committing, adopted;
     struct link *link;
     struct buffer note;
 
@@ -113,7 +114,7 @@ static void drop_destination(struct controller *controller)
     if (controller->link)
         link_close(controller->link);
     controller->link = NULL;
-    controller->has_destination = controller->committing = false;
+    controller->has_destination = controller->committing = controller->adopted = false;
     buffer_free(&controller->note);
 }
 
@@ -135,7 +136,8 @@ static enum refusal on_unpause(struct controller *controller, const struct messa
 {
     (void)message;
     if (controller->paused_at) {
-        trace_move("pause", controller->paused_at);
+        int64_t time = now();
+        trace_move("pause", controller->paused_at, MIN(time, controller->pause_limit));
         gate_open();
         send_deferred();
     }
@@ -199,12 +201,16 @@ static enum refusal on_pause(struct controller *controller, const struct message
         return REFUSAL_BUILDING;
     controller->paused_at = now();
     controller->value = ++app.pause;
+    uint64_t limit = message->pause.limit_ns;
+    controller->pause_limit =
+        limit && limit < NEVER / 2 ? controller->paused_at + (int64_t)limit : NEVER;
     int64_t patience = (int64_t)MIN(message->pause.deadline_ms, INT32_MAX) * MILLISECOND;
-    if (!drain_under_lease(controller, now() + patience)) {
+    int64_t deadline = MIN(controller->paused_at + patience, controller->pause_limit);
+    if (!drain_under_lease(controller, deadline)) {
         on_unpause(controller, message);
         return app.lost ? REFUSAL_LOST : REFUSAL_DEADLINE;
     }
-    renew_lease(NEVER);
+    renew_lease(controller->pause_limit);
     return REFUSAL_NONE;
 }
 
@@ -215,13 +221,21 @@ static enum refusal on_commit(struct controller *controller, const struct messag
         message->commit.pause != app.pause || !gate_is_closed())
         return REFUSAL_EXPIRED;
     controller->committing = true;
-    if (controller->link && !link_adopt(controller->link, app.closed_until)) {
+    if (!controller->adopted)
+        controller->adopted = !controller->link || link_adopt(controller->link, app.closed_until);
+    /* The lock was dropped for that, so the app may have gone on meanwhile. */
+    int64_t length = now() - controller->paused_at;
+    bool closed = gate_is_closed();
+    if (!closed && now() >= controller->pause_limit)
+        return REFUSAL_EXPIRED;
+    if (!controller->adopted) {
         buffer_printf(&controller->text, "the destination did not take the app");
         return REFUSAL_FAILED;
     }
-    /* The lock was dropped for that, so the app may have gone on meanwhile. */
-    if (!gate_is_closed())
+    if (!closed)
         return REFUSAL_EXPIRED;
+    if (message->commit.prepare)
+        return REFUSAL_NONE;
     if (!platform_learn(message->commit.answers)) {
         buffer_printf(&controller->text, "it is out of memory");
         return REFUSAL_FAILED;
@@ -238,7 +252,7 @@ static enum refusal on_commit(struct controller *controller, const struct messag
     app.pace = (struct pace){0};
     map_free(&app.verdicts);
     clocks_restart();
-    controller->value = (uint64_t)(now() - controller->paused_at);
+    controller->value = (uint64_t)length;
     on_unpause(controller, message);
     debug("shim: the app now lives at %s", app.link ? app.link->path : "a file");
     drop_destination(controller);
@@ -278,7 +292,7 @@ static void handle(struct controller *controller, const struct message *message)
     bool allowed = controller->moves || message->op == OP_STATUS || message->op == OP_BEGIN_MOVE;
 
     if (controller->paused_at && gate_is_closed())
-        renew_lease(NEVER);
+        renew_lease(controller->pause_limit);
     controller->value = 0;
     enum refusal refusal = allowed && handlers[message->op]
                                ? handlers[message->op](controller, message)
@@ -314,7 +328,7 @@ static void serve_controller(int socket, int shortage)
         on_unpause(&controller, NULL);
         app.moving = controller.wake;
         announce_change();
-        trace_move("move", began);
+        trace_move("move", began, now());
         drop_destination(&controller);
     }
     private_close(controller.socket);

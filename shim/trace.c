@@ -61,9 +61,9 @@ void trace_round_trip(int64_t began)
     add_line("trip", "wait", (uint64_t)gettid(), began, now());
 }
 
-void trace_move(const char *name, int64_t began)
+void trace_move(const char *name, int64_t start, int64_t end)
 {
-    add_line("move", name, 0, began, now());
+    add_line("move", name, 0, start, end);
 }
 
 void trace_command(const char *name, uint64_t queue, int64_t start, int64_t end)

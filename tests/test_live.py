@@ -5,13 +5,18 @@ import sys
 
 import pytest
 
+import crane
 from crane.migrator.control import Control, Refusal
+from crane.wire.codec import Message
 from tests.drivers import INTEL, POCL
 from tests.harness import MIB, ROUTES, memory, sampled, wait_until
+from tests.harness.faults import caught_at, check, start_steady, tenants, wait_for_state
+from tests.harness.process import PATIENCE, kill
 
-# These write so little that what is left after one round may already fit the pause.
-SLOW_WRITERS = ["queued", "long_kernel", "new_program", "one_bit"]
-FAST_WRITERS = ["const_pointer", "sub_buffer", "mapping", "image", "threads", "deep_queue", "churn"]
+MODES = [
+    *("queued", "long_kernel", "new_program", "one_bit", "const_pointer", "sub_buffer"),
+    *("mapping", "image", "threads", "deep_queue", "churn"),
+]
 QUICK = ["const_pointer", "queued", "sub_buffer", "image", "threads", "churn", "one_bit"]
 
 
@@ -29,18 +34,30 @@ def expect_to_be_at_home(app, destination):
     assert (entry["state"], entry["host"]) == ("running", str(app.host))
 
 
-@pytest.mark.parametrize("mode", sampled(SLOW_WRITERS + FAST_WRITERS, *QUICK))
-def test_no_write_is_lost(lab, mode):
+@pytest.mark.parametrize("mode", sampled(MODES, *QUICK))
+def test_no_write_is_lost(lab, mode, monkeypatch):
+    monkeypatch.setenv("CRANE_HOME", str(lab.home))
     app = lab.start(lab.program("live", mode), driver=INTEL)
     app.expect_line("ready")
-    report = app.move(lab.serve(POCL), "--bandwidth", "32MB/s").json
-    assert report["rounds"] >= (2 if mode in FAST_WRITERS else 1)
+    source, sizes = app.workers(), {}
+
+    def have_it_write_after_the_first_round(now):
+        if now.round == 1 and not now.bytes_left and not sizes:
+            app.write("+")
+            app.expect_line("written")
+        if now.round and not now.bytes_left:
+            sizes[now.round] = now.bytes_in_round
+
+    to = lab.serve(POCL).address
+    crane.migrate(app.name, to, bandwidth="32MB/s", progress=have_it_write_after_the_first_round)
+    kill(source)
+    assert sum(sizes.values()) > sizes[1], "nothing was sent again"
     app.finish()
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("mode", SLOW_WRITERS + FAST_WRITERS)
+@pytest.mark.parametrize("mode", MODES)
 def test_no_write_is_lost_there_and_back(lab, mode, route):
     lab.use_cold_caches()
     app = lab.start(lab.program("live", mode), *ROUTES[route])
@@ -146,8 +163,56 @@ def test_a_budget_that_cannot_be_met(lab):
 
 
 def test_a_budget_that_can_be_met(lab):
+    """All of the memory would take 1.7 s at this rate, and what keeps changing a tenth of one."""
     app = holding(lab, "noise", 16, 1, 64)
-    app.move(lab.serve(), "--max-pause", "10s")
+    report = app.move(lab.serve(), "--bandwidth", "10MB/s", "--max-pause", "1s").json
+    assert 0 < report["pause_ms"] <= 1000
+    app.finish()
+
+
+@pytest.mark.parametrize("route", sampled(ROUTES, "shm"))
+def test_stop_and_copy_is_held_to_the_budget(lab, route):
+    destination = lab.serve()
+    app = holding(lab, "noise", 8, options=ROUTES[route])
+    # The link is slower than it is said to be, which shows only once the copy has begun.
+    slow = "from crane.migrator.move import Move; Move._time_to_send = lambda *_: 0"
+    command = [sys.executable, "-c", f"{slow}; import crane.__main__", "migrate", app.name]
+    options = ["--stop-and-copy", "--bandwidth", "4MB/s", "--max-pause", "200ms"]
+    result = lab.spawn([*command, "--to", destination, *options]).wait()
+    result.failed(1, "within 200 ?ms", "still running on local")
+    expect_to_be_at_home(app, destination)
+    app.finish()
+
+
+def test_no_renewal_keeps_a_pause_beyond_its_limit(lab):
+    app = start_steady(lab, idle=True)
+    with Control(str(lab.home / "run/apps" / app.name)) as control:
+        control.begin_move()
+        control.call(Message("connect"))
+        pause = control.pause(PATIENCE, limit=1)
+        # Each of these requests renews the lease.
+        wait_until(lambda: control.status().state == "moving", "the gate to open")
+        control.post_commit(pause, {})
+        with pytest.raises(Refusal, match="ran out"):
+            control.collect_commit()
+    app.finish()
+
+
+@pytest.mark.long
+def test_a_silent_destination_holds_the_app_no_longer_than_the_budget(lab):
+    app, destination = start_steady(lab), lab.serve()
+    options = ["--to", destination, "--max-pause", "1s", "--json"]
+    migrator = caught_at(lab, "paused", "migrate", app.name, *options)
+    [worker] = tenants(lab, destination)
+    worker.suspend()
+    migrator.signal(signal.SIGCONT)
+    wait_for_state(app, "moving")
+    check(app)
+
+    source = app.workers()
+    worker.resume()
+    assert migrator.wait().json["pause_ms"] <= 1000
+    kill(source)
     app.finish()
 
 

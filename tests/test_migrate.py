@@ -6,8 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.drivers import INTEL, POCL, RUSTICL
+from crane.cli.display import describe
+from crane.migrator.report import Report
+from tests.drivers import INTEL, POCL, POCL_SMALL, RUSTICL
 from tests.harness import LOCAL, MIB, ROUTES, sampled
+from tests.harness.faults import caught_at, release, start_steady, tenants
 
 DRIVER_LIBRARIES = re.compile(r"libpocl|libintelocl|RusticlOpenCL|libLLVM|libcrane-executor")
 
@@ -137,6 +140,35 @@ def test_a_destination_that_runs_out_of_memory(lab):
     app.next_stop()
     app.move(lab.serve(POCL))
     expect_to_finish_in_place(app)
+
+
+@pytest.mark.parametrize("fate", sampled(["killed", "silent"], "killed"))
+def test_an_app_is_not_said_to_run_on_a_worker_that_does_not(lab, fate):
+    """Over ZeroMQ, the shim of an idle app is the last to find out."""
+    app = start_steady(lab, "--transport", "zmq", on=lab.serve(), idle=True)
+    [worker] = tenants(lab, app.host)
+    migrator = caught_at(lab, "checked", "migrate", app.name, "--to", LOCAL)
+    worker.kill() if fate == "killed" else worker.suspend()
+    result = release(migrator)
+    result.failed(1, f"The app .*{app.host}")
+    assert "still running" not in result.stderr
+
+
+@pytest.mark.long
+def test_a_hint_names_the_host_that_a_resume_chose_by_itself(lab):
+    app, host = lab.start(lab.program("needs", "work_group")), lab.serve()
+    app.next_stop()
+    app.move(host)
+    lab.crane("suspend", app.name).succeeded()
+    host.kill()
+    lab.serve(POCL_SMALL, "--listen", host.address)
+    lab.crane("resume", app.name).failed(3, f"--pool local,{host} to")
+
+
+def test_a_summary_has_one_pause_and_no_host_twice():
+    report = Report("gpu1", "gpu1", "A100", pause_ms=12, phases_ms={"pause": 9, "commit": 2})
+    summary = describe("Moved", "sim", report)
+    assert (summary.count("pause"), summary.count("gpu1")) == (1, 1)
 
 
 def test_an_unknown_app(lab):

@@ -135,7 +135,7 @@ def test_a_terminal_gets_a_live_display_and_a_pipe_plain_text(lab, no_color):
 
     piped = lab.spawn(move, env=terminal).wait().succeeded()
     assert re.match(
-        r"Moved app from local to local .* pause of .*\nSent .*: check .* commit", piped.stdout
+        r"Moved app within local .* pause of .*\nSent .*: check .* commit", piped.stdout
     )
     assert piped.stderr == ""
     app.finish()

@@ -151,9 +151,11 @@ MESSAGES = [
     Message(83, "pace", CONTROL, shallow=NUMBER, throttle=NUMBER, hold_builds=NUMBER),
     Message(84, "connect", CONTROL, route=NUMBER, address=BYTES, worker=BYTES, server_key=BYTES,
             public_key=BYTES, secret_key=BYTES, libraries=BYTES, selector=BYTES, note=BYTES),
-    Message(85, "pause", CONTROL, deadline_ms=NUMBER),
+    # The queues must drain by the deadline. At the limit, if there is one, the gate opens.
+    Message(85, "pause", CONTROL, deadline_ms=NUMBER, limit_ns=NUMBER),
     Message(86, "unpause", CONTROL),
-    Message(87, "commit", CONTROL, pause=NUMBER, answers=BYTES),
+    # With `prepare` it stops short of the commit point, and replies with zero.
+    Message(87, "commit", CONTROL, pause=NUMBER, answers=BYTES, prepare=NUMBER),
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, place_note=BYTES, device=BYTES),

@@ -14,6 +14,8 @@ _ACTIVITIES = {
     "pause": "paused",
     "commit": "switching",
 }
+# That phase is only a part of the app's pause, and also counts the tries that were given up.
+_PHASE_LABELS = {"pause": "last copy"}
 
 
 def _details(progress: Progress) -> str:
@@ -72,6 +74,8 @@ def live_table() -> Iterator[Callable[[str], None]]:
 
 def describe(verb: str, name: str, report: Report) -> str:
     way = f"from {report.source} to {report.destination}"
+    if report.source == report.destination:
+        way = f"within {report.source}"
     way += f" ({report.device})" if report.device else ""
     pause, total = (format_duration(ms / 1e3) for ms in (report.pause_ms, report.total_ms))
     size = format_size(report.bytes_sent)
@@ -87,7 +91,10 @@ def describe(verb: str, name: str, report: Report) -> str:
     notes = [f"{report.rounds} round{'s' * (report.rounds != 1)}", report.path]
     notes += ["compressed"] * report.compressed
     notes += [f"throttled up to {report.throttle}%"] * bool(report.throttle)
-    phases = ", ".join(f"{p} {format_duration(ms / 1e3)}" for p, ms in report.phases_ms.items())
+    phases = ", ".join(
+        f"{_PHASE_LABELS.get(phase, phase)} {format_duration(ms / 1e3)}"
+        for phase, ms in report.phases_ms.items()
+    )
     return (
         f"{verb} {name} {way}, with a pause of {pause}.\n"
         f"Sent {size} ({', '.join(notes)}) in {total}: {phases}."

@@ -35,7 +35,7 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
         with live_display() as listener:
             report = action(listener)
     except KeyboardInterrupt:
-        say(f"cancelled. {apps.whereabouts(apps.find_apps(options.app)[-1].name)}")
+        say(f"cancelled. {apps.whereabouts(*(app.name for app in apps.find_apps(options.app)))}")
         raise
     if options.json:
         print_json(report.as_json())

@@ -30,8 +30,12 @@ def _for_each(
     for app in found:
         try:
             report = action(app, listener_for(app.name))
-        except CraneError:
+        except CraneError as error:
             if apps.look_up(app.name) or (not total and app is found[-1]):
+                if total:
+                    # Its last line speaks of that one process as if it were the app.
+                    cause = str(error).rsplit("\nThe app ", 1)[0]
+                    error.args = (f"{cause}\n{apps.whereabouts(*(a.name for a in found))}",)
                 raise
             continue
         if total:
@@ -88,17 +92,19 @@ def migrate(
         stop_and_copy,
         dry_run,
     )
-
-    def go(one: apps.App, listener: Listener | None) -> Report:
-        if target:
-            return move(one.name, target, options, listener)
+    found = apps.find_apps(str(app))
+    name, *others = (each.name for each in found)
+    options = replace(options, companions=others)
+    # Each call gets a copy, which the caller may keep.
+    listener: Listener | None = (lambda now: progress(replace(now))) if progress else None
+    if target:
+        return move(name, target, options, listener)
+    for one in found:
         if one.status and one.status.state == "suspended":
             raise CraneError(
                 f"{one.name} is suspended. `crane resume` brings it back, on any host."
             )
-        return placement.place(one.name, options, listener)
-
-    return _for_each(apps.find_apps(str(app)), go, progress)
+    return placement.place(name, options, listener)
 
 
 def suspend(

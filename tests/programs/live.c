@@ -1,6 +1,6 @@
 /*
  * live MODE: prints "ready", computes without a break until stdin gives a line or ends, and then
- * checks every byte.
+ * checks every byte. For each "+" before that, it prints "written" once it has written some more.
  *
  * Memory that is written all the time is sent in the pause whatever the tracking says, which would
  * hide its mistakes. So the work dwells on one block for a moment, and then leaves it for seconds.
@@ -74,6 +74,7 @@ static size_t worker_count = 1;
 static bool on_images;
 static cl_mem scratch;
 static atomic_bool done;
+static atomic_int iterations;
 
 static uint32_t moment(void)
 {
@@ -258,7 +259,7 @@ static void iterate(struct worker *worker)
 
 static void *work(void *worker)
 {
-    while (!done)
+    for (; !done; iterations++)
         iterate(worker);
     return NULL;
 }
@@ -316,7 +317,12 @@ static void run_until_told(void)
         CHECK(pthread_create(&worker->thread, NULL, work, worker) == 0);
     }
     puts("ready");
-    wait_for_line();
+    while (getchar() == '+') {
+        /* One that is under way may have written already, or have nothing new for this moment. */
+        usleep(DWELL_MS * 1000);
+        wait_for_count(&iterations, iterations + (int)worker_count + 1);
+        puts("written");
+    }
     done = true;
     for (struct worker *worker = workers; worker < workers + worker_count; worker++) {
         CHECK(pthread_join(worker->thread, NULL) == 0);
