@@ -43,7 +43,9 @@ struct app {
     pthread_mutex_t keeper_lock;
     char *keeper_path, *python, *control_path;
     struct buffer note;
-    int64_t next_rescue;
+    int64_t next_rescue, next_silence_rescue;
+    bool keeper_hears_silence; /* one of the first release would hang up at such a message */
+    int64_t host_timeout;      /* zero for none */
 
     /* session.c */
     bool started;

@@ -44,6 +44,8 @@ static enum state current_state(void)
         return STATE_LOST;
     if (!app.link)
         return STATE_SUSPENDED;
+    if (app.link->unreachable)
+        return STATE_UNREACHABLE;
     return gate_is_closed() ? STATE_PAUSED : app.moving ? STATE_MOVING : STATE_RUNNING;
 }
 
@@ -277,6 +279,13 @@ static enum refusal on_detach(struct controller *controller, const struct messag
     return REFUSAL_NONE;
 }
 
+static enum refusal on_worker_ended(struct controller *controller, const struct message *message)
+{
+    (void)controller;
+    link_worker_ended(message->worker_ended.place_note);
+    return REFUSAL_NONE;
+}
+
 /* Any message renews the lease. This one does nothing else. */
 static enum refusal on_renew(struct controller *controller, const struct message *message)
 {
@@ -289,7 +298,8 @@ static void handle(struct controller *controller, const struct message *message)
 #define HANDLER_ENTRY(op, name) [op] = on_##name,
     static enum refusal (*const handlers[OP_LIMIT])(struct controller *, const struct message *) = {
         FOR_EACH_CONTROL_MESSAGE(HANDLER_ENTRY)};
-    bool allowed = controller->moves || message->op == OP_STATUS || message->op == OP_BEGIN_MOVE;
+    bool allowed = controller->moves || message->op == OP_STATUS || message->op == OP_BEGIN_MOVE ||
+                   message->op == OP_WORKER_ENDED;
 
     if (controller->paused_at && gate_is_closed())
         renew_lease(controller->pause_limit);

@@ -19,6 +19,10 @@ static void take_welcome(const struct welcome_fields *welcome)
     free(app.control_path);
     app.control_path = bytes_dup(welcome->control);
     app.migrate_every = welcome->migrate_every;
+    app.keeper_hears_silence = welcome->hears_silence;
+    /* The keeper of a restored app does not know how that was started. */
+    if (welcome->host_timeout_ms)
+        app.host_timeout = (int64_t)welcome->host_timeout_ms * MILLISECOND;
     buffer_clear(&app.note);
     buffer_add(&app.note, welcome->note);
     if (welcome->trace.size)
@@ -116,21 +120,38 @@ void keeper_report_move(struct bytes left)
                 &(struct message){OP_MOVED, .moved = {buffer_bytes(&app.place_note), left}});
 }
 
-/* Hosts repeat their notices, so one that would have to wait for a stopped keeper is dropped. */
+/* For a message that will be repeated, and so is dropped rather than wait for a stopped keeper. */
+static bool offer_to_keeper(const struct message *message)
+{
+    return app.keeper >= 0 &&
+           (!socket_is_ready(app.keeper, POLLOUT) || socket_send(app.keeper, message));
+}
+
+static void offer_to_standin(const struct message *message, int64_t *not_before)
+{
+    if (app.moving || now() < *not_before)
+        return;
+    *not_before = now() + RESCUE_INTERVAL;
+    int standin = standin_start();
+    if (standin >= 0) {
+        socket_send(standin, message);
+        private_close(standin);
+    }
+}
+
 void keeper_forward(struct bytes notice)
 {
     struct message message = {OP_NOTICE, .notice = {notice, text_bytes(app.control_path)}};
-    if (app.keeper >= 0 &&
-        (!socket_is_ready(app.keeper, POLLOUT) || socket_send(app.keeper, &message)))
-        return;
-    if (app.moving || now() < app.next_rescue)
-        return;
-    app.next_rescue = now() + RESCUE_INTERVAL;
-    int standin = standin_start();
-    if (standin >= 0) {
-        socket_send(standin, &message);
-        private_close(standin);
-    }
+    if (!offer_to_keeper(&message))
+        offer_to_standin(&message, &app.next_rescue);
+}
+
+void keeper_report_silence(void)
+{
+    struct message message = {
+        OP_SILENCE, .silence = {buffer_bytes(&app.place_note), text_bytes(app.control_path)}};
+    if (!app.keeper_hears_silence || !offer_to_keeper(&message))
+        offer_to_standin(&message, &app.next_silence_rescue);
 }
 
 static bool is_open_on(int fd, const char *path)

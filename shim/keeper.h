@@ -15,6 +15,8 @@ void keeper_ask_to_move(void);
 void keeper_report_move(struct bytes left);
 /* Passes on what the app's host says about a drain. */
 void keeper_forward(struct bytes notice);
+/* Has the app's host asked whether the worker has ended. A yes comes to the control socket. */
+void keeper_report_silence(void);
 /* For a checkpoint: closes every socket, waits until the FIFO `wake` ends, and enrols again. */
 void keeper_detach(const char *wake);
 

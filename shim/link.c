@@ -23,6 +23,8 @@ static void pump(void *argument)
         link_receive(link, &message);
     if (broken && !link->lost && !link->retired)
         link_lose(link);
+    if (link->channel->silence || link->unreachable)
+        link_check_silence(link);
 }
 
 /* Leaves the channel to the background thread. */
@@ -235,6 +237,8 @@ bool link_adopt(struct link *link, int64_t deadline)
     struct request request = {.deadline = deadline, .text = &link->device_name};
     cl_int status = link_call(link, &(struct message){.op = OP_ADOPT}, &request);
     link->memory_limit = request.value;
+    if (link->channel)
+        link->channel->precious = !status;
     return !status && !link->lost;
 }
 

@@ -22,6 +22,10 @@ struct link {
     struct buffer device_name;
     uint64_t memory_limit; /* the host's, or zero for none */
     bool limit_reported;
+
+    /* silence.c */
+    bool unreachable, timed_out;
+    int64_t next_inquiry;
 };
 
 /* Fill in what is wanted, and leave the rest zero. */
@@ -90,3 +94,8 @@ cl_int take_late_error(void);
 /* receive.c */
 void link_receive(struct link *link, const struct message *message);
 void link_lose(struct link *link);
+
+/* silence.c. Acts on how long the app's worker has been silent. It never sends on the link. */
+void link_check_silence(struct link *link);
+/* The host's word on the worker of that place, which the app may have left since. */
+void link_worker_ended(struct bytes place_note);

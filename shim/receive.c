@@ -105,8 +105,9 @@ void link_lose(struct link *link)
     announce_change();
     if (link != app.link)
         return;
-    complain("this app's worker has ended, and its OpenCL state is lost. Its calls now fail with "
-             "CL_OUT_OF_RESOURCES.");
+    complain("this app's worker has %s, and its OpenCL state is lost. Its calls now fail with "
+             "CL_OUT_OF_RESOURCES.",
+             link->timed_out ? "been silent for all of its --host-timeout" : "ended");
     app.lost = true;
     map_free(&app.verdicts);
     fail_unreported_events(CL_OUT_OF_RESOURCES);

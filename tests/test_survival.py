@@ -69,6 +69,7 @@ def test_each_command_runs_once_across_a_cut(lab, case):
         if moment != "idle":
             app.go_on()
         wait_until(lambda: not before & connections(program), "the connection to break")
+        wait_for_state(app, "unreachable")
         assert "sound" not in app.stdout
         if address == "new":
             network.renumber()
@@ -78,7 +79,8 @@ def test_each_command_runs_once_across_a_cut(lab, case):
             app.expect_line("sound")
         check(app)
         app.finish()
-        assert app.stderr == ""
+        [line] = app.stderr.splitlines()
+        assert "is unreachable" in line
         lab.expect_nothing_left()
 
 
@@ -120,7 +122,8 @@ def test_a_dead_worker_fails_the_calls_of_its_own_app_only(lab, case):
         worker.kill()
     result = victim.wait()
     assert result.status == 1
-    complaint, failure = result.stderr.splitlines()
+    # On a busy machine, the worker may have been stopped for long enough to be reported.
+    complaint, failure = (line for line in result.stderr.splitlines() if "unreachable" not in line)
     assert complaint.startswith("crane: this app's worker has ended")
     assert failure.endswith("gave -5, not 0")
     wait_until(lambda: "the worker of victim has died" in host.stderr, "the host to log it")

@@ -139,10 +139,11 @@ MESSAGES = [
     Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES,
             environment=BYTES, thread=NUMBER),
     Message(71, "welcome", OTHER, name=BYTES, control=BYTES, migrate_every=NUMBER, trace=BYTES,
-            note=BYTES),
+            note=BYTES, hears_silence=NUMBER, host_timeout_ms=NUMBER),
     Message(72, "move_me", OTHER),
     Message(73, "moved", OTHER, note=BYTES, left=BYTES),
     Message(74, "notice", OTHER, note=BYTES, control=BYTES),
+    Message(75, "silence", OTHER, place_note=BYTES, control=BYTES),
 
     # The shim's control socket.
     Message(80, "status", CONTROL, version=NUMBER),
@@ -160,6 +161,7 @@ MESSAGES = [
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, place_note=BYTES, device=BYTES),
     Message(90, "detach", CONTROL, wake=BYTES),
+    Message(95, "worker_ended", CONTROL, place_note=BYTES),
 
     # Stored only. `usage` is a record of what the app has asked of a kernel.
     Message(100, "usage", OTHER, id=NUMBER, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,
@@ -180,7 +182,7 @@ MESSAGES = [
 
 ENUMS = {
     "route": ["none", "shm", "zmq", "direct"],
-    "state": ["running", "moving", "paused", "suspended", "lost"],
+    "state": ["running", "moving", "paused", "suspended", "lost", "unreachable"],
     # What a program is made from, and what is done to it.
     "form": ["source", "il", "binary", "link"],
     "stage": ["build", "compile", "load"],

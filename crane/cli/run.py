@@ -24,6 +24,12 @@ def add_run_arguments(parser: ArgumentParser) -> None:
         help="how to reach a worker on this machine (default: shm)",
     )
     parser.add_argument(
+        "--host-timeout",
+        type=values.duration,
+        metavar="TIME",
+        help="fail the app's calls once its host has been silent this long (default: never)",
+    )
+    parser.add_argument(
         "--migrate-every",
         type=values.count,
         default=0,
@@ -57,6 +63,7 @@ def _plan(options: Namespace) -> Plan:
         options.migrate_every,
         options.profile,
         encode_options(options),
+        options.host_timeout or 0,
     )
 
 

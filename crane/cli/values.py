@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from crane.errors import UsageError
 from crane.keeper import plan
 from crane.migrator.pools.pool import PREFERENCES, Terms
-from crane.units import parse_number
+from crane.units import parse_duration, parse_number
 from crane.wire.address import Target
 
 CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2", "ALRM")
@@ -16,6 +16,13 @@ def count(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 1 << 63:
         raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except UsageError as error:
+        raise ArgumentTypeError(error) from None
 
 
 def add_device(parser: ArgumentParser, default: str = "the best one") -> None:

@@ -11,6 +11,7 @@ from crane.keeper import names
 from crane.keeper.plan import placement
 from crane.migrator import apps
 from crane.proxy.spawn import python_command
+from crane.units import as_duration
 
 
 class Job(subprocess.Popen[Any]):
@@ -40,6 +41,7 @@ def launch(
     prefer: str = "",
     direct: bool = False,
     checkpointable: bool = False,
+    host_timeout: float | str | None = None,
     **popen: Any,
 ) -> Job:
     """As `crane run`, in the background. Further arguments go to subprocess.Popen."""
@@ -52,6 +54,8 @@ def launch(
     values = {"name": name, "on": on, "device": device, "pool": pool, "prefer": prefer}
     words = [f"--{option}={value}" for option, value in values.items() if value]
     words += [f"--max-price={max_price}"] * (max_price is not None)
+    if host_timeout is not None:
+        words += [f"--host-timeout={as_duration(host_timeout):.9f}s"]
     words += ["--direct"] * direct + ["--checkpointable"] * checkpointable
     job = Job([*python_command("crane", "run", *words, "--"), *command], **popen)
     job.name = name

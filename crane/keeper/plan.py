@@ -20,6 +20,8 @@ class Plan(NamedTuple):
     profile: str | None = None
     options: str = "{}"
     """CRANE_OPTIONS, for the stand-in of a process that cannot reach this keeper."""
+    host_timeout: float = 0
+    """The seconds of silence after which the app's state counts as lost. Zero is no limit."""
 
     @property
     def is_pooled(self) -> bool:
@@ -34,7 +36,8 @@ def encode_options(given: object) -> str:
     """Those attributes of the command line that a stand-in obeys."""
     import json
 
-    names = "name", "on", "device", "pool", "max_price", "prefer", "direct", "transport"
+    names = ["name", "on", "device", "pool", "max_price", "prefer"]
+    names += ["direct", "transport", "host_timeout"]
     chosen = {name: getattr(given, name, None) for name in names}
     return json.dumps({name: value for name, value in chosen.items() if value not in (None, "")})
 

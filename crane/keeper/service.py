@@ -65,6 +65,7 @@ class Service:
         self._wards: list[Ward] = []
         self._identities: set[bytes] = set()
         self._vacating = 0
+        self._closing = threading.Event()
 
     def prepare(self) -> None:
         self.sites.prepare()
@@ -207,7 +208,9 @@ class Service:
         def persist() -> None:
             deadline = time.monotonic() + RETRY_SECONDS
             while not workers.vacate(place, VACATE_SECONDS) and time.monotonic() < deadline:
-                time.sleep(1)
+                if self._closing.wait(1):
+                    workers.vacate(place, VACATE_SECONDS)
+                    break
             with self._changed:
                 self._vacating -= 1
                 self._changed.notify_all()
@@ -224,6 +227,7 @@ class Service:
 
     def close(self) -> bool:
         """Once the app has ended. Returns whether all its other processes have too."""
+        self._closing.set()
         with self._changed:
             self._changed.wait_for(
                 lambda: not self._vacating and self._connections <= self._still_running(),

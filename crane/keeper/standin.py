@@ -1,8 +1,8 @@
 """What a shim starts when it has no keeper. Its stdin is a socket to that shim.
 
 It is the keeper of that one process: under `crane env`, or if by the first OpenCL call `crane run`
-has ended or is another user's. For an app whose keeper dies later, it does the one thing that
-cannot wait: it suspends the app when its host is drained.
+has ended or is another user's. For an app whose keeper dies later, it does what cannot wait: it
+suspends the app when its host is drained, and asks after a worker that has gone silent.
 """
 
 import json
@@ -32,7 +32,8 @@ def _plan(options: dict[str, Any], pid: int) -> Plan:
     # It is a stem, since a service may have many processes and each has a keeper of its own.
     name = options.get("name") or Path(f"/proc/{pid}/comm").read_text().strip()
     direct, transport = options.get("direct", False), options.get("transport", "shm")
-    return Plan([name], None, start, terms, direct, transport)
+    host_timeout = float(options.get("host_timeout", 0))
+    return Plan([name], None, start, terms, direct, transport, host_timeout=host_timeout)
 
 
 def _names_anothers_folder(variable: str) -> bool:
@@ -98,6 +99,10 @@ def main() -> None:
         try:
             if request.op == "enrol":
                 _keep(connection, request)
+            elif request.op == "silence":
+                from crane.keeper.silence import investigate
+
+                investigate(request, os.path.basename(os.fsdecode(request.control)))
             else:
                 _rescue(os.path.basename(os.fsdecode(request.control)), Notice.decode(request.note))
         except CraneError as error:

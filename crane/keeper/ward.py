@@ -1,6 +1,7 @@
 """One process of the app that uses OpenCL, from its first call to its end."""
 
 import itertools
+import math
 import socket
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -28,6 +29,7 @@ class Ward:
         self.place: Place | None = None
         self._plan, self._sites = plan, sites
         self._steward: Steward | None = None
+        self._inquiry: threading.Thread | None = None
         self._lock = threading.Lock()
         self._is_held = self.is_over = False
         self.is_detaching = False
@@ -85,6 +87,8 @@ class Ward:
             migrate_every=self._plan.migrate_every,
             trace=trace,
             note=origin.encode(),
+            hears_silence=1,
+            host_timeout_ms=math.ceil(self._plan.host_timeout * 1000),
         )
         answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
         greeting = [*answers, welcome, place.directions(origin.libraries)]
@@ -115,6 +119,8 @@ class Ward:
                     self._follow(message, vacate)
                 elif message.op == "notice":
                     self._hear(Notice.decode(message.note))
+                elif message.op == "silence":
+                    self._investigate(message)
                 else:
                     self._move(next(turns))
             except (CraneError, OSError) as error:
@@ -132,6 +138,15 @@ class Ward:
     def _hear(self, notice: Notice) -> None:
         if (steward := self.steward()) and self.place:
             steward.hear(notice, self.place)
+
+    def _investigate(self, silence: Message) -> None:
+        """In the background, since the host may be as silent as the worker."""
+        from crane.keeper.silence import investigate
+
+        if not self._inquiry or not self._inquiry.is_alive():
+            arguments = silence, self.origin.name
+            self._inquiry = threading.Thread(target=investigate, args=arguments, daemon=True)
+            self._inquiry.start()
 
     def _move(self, target: Target) -> None:
         from crane.migrator.move import Options, move

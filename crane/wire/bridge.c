@@ -21,10 +21,11 @@
 #define PROBE_INTERVAL (250 * MILLISECOND)
 #define IDLE_PROBE_INTERVAL (2 * SECOND)
 #define RETRY_INTERVAL (20 * MILLISECOND)
-/* A closed port means that the worker is dead, unless a tunnel in between is only restarting. */
+/* How long a channel that holds no app's state waits for a closed port to open again. */
 #define REFUSAL_GRACE (10 * SECOND)
 /* Clients probe even when idle, so one that is silent for this long is dead or stopped. */
 #define GUEST_SILENCE (15 * SECOND)
+#define REDIAL_INTERVAL (5 * SECOND)
 #define MAX_PEERS 64
 
 static const struct headroom client_needs = {
@@ -47,7 +48,7 @@ struct bridge {
     char *endpoint;
     pthread_t thread, sender;
     _Atomic bool closing;
-    int64_t refused_since, checked_at;
+    int64_t refused_since, checked_at, redialled_at;
 
     /* A server. */
     void *gatekeeper;
@@ -179,8 +180,15 @@ static void receive_frames(struct bridge *bridge)
     zmq_msg_close(&part);
 }
 
+/*
+ * On this machine, only a worker that has ended refuses a connection. Across a network, so does a
+ * tunnel or a firewall that is restarting, and that is no reason to give up a precious channel.
+ */
 static void check_worker_lives(struct bridge *bridge, struct mirror *mirror, int64_t time)
 {
+    bool local = endpoint_is_local(bridge->endpoint);
+    if (mirror->channel.precious && !local)
+        return;
     if (time - mirror->heard_at < IDLE_PROBE_INTERVAL + SECOND) {
         bridge->refused_since = 0;
         return;
@@ -192,8 +200,18 @@ static void check_worker_lives(struct bridge *bridge, struct mirror *mirror, int
         bridge->refused_since = 0;
     else if (!bridge->refused_since)
         bridge->refused_since = time;
-    else if (time - bridge->refused_since > REFUSAL_GRACE)
+    else if (local || time - bridge->refused_since > REFUSAL_GRACE)
         channel_break(&mirror->channel);
+}
+
+/* Probes are counted instead of time, since a process that was stopped has heard nothing either. */
+static void publish_silence(struct mirror *mirror)
+{
+    unsigned overdue = mirror->unanswered_probes ? mirror->unanswered_probes - 1 : 0;
+    if (mirror->channel.silence == overdue * PROBE_INTERVAL)
+        return;
+    mirror->channel.silence = overdue * PROBE_INTERVAL;
+    ring_wake_all(&mirror->channel.in);
 }
 
 /*
@@ -206,16 +224,33 @@ static int64_t tend_probes(struct bridge *bridge, struct mirror *mirror, int64_t
         mirror->probe_at = 0;
         return NEVER;
     }
-    int64_t next = time + (mirror_unconfirmed(mirror) ? PROBE_INTERVAL : IDLE_PROBE_INTERVAL);
     if (mirror->probe_at && time >= mirror->probe_at) {
         mirror->owed_flags |= FRAME_PROBE;
-        mirror->probe_at = next;
+        mirror->probe_at = 0;
+        mirror->unanswered_probes++;
         if (bridge->endpoint)
             check_worker_lives(bridge, mirror, time);
     }
+    if (bridge->endpoint)
+        publish_silence(mirror);
+    bool idle = !mirror_unconfirmed(mirror) && !mirror->unanswered_probes;
+    int64_t next = time + (idle ? IDLE_PROBE_INTERVAL : PROBE_INTERVAL);
     if (!mirror->probe_at || next < mirror->probe_at)
         mirror->probe_at = next;
     return mirror->probe_at;
+}
+
+/*
+ * libzmq never connects again once another protocol has answered, such as a proxy's error page.
+ * That shows only as a socket that takes no more frames.
+ */
+static void redial_if_stuck(struct bridge *bridge, const struct channel *channel, int64_t time)
+{
+    if (channel->silence < REDIAL_INTERVAL || time - bridge->redialled_at < REDIAL_INTERVAL)
+        return;
+    bridge->redialled_at = time;
+    zmq_disconnect(bridge->socket, bridge->endpoint);
+    zmq_connect(bridge->socket, bridge->endpoint);
 }
 
 /* Sends what there is to send, and returns when to look again. */
@@ -236,8 +271,11 @@ static int64_t tend_peer(struct bridge *bridge, struct peer *peer)
     tend_probes(bridge, mirror, time);
     ring_attend(&mirror->channel.out, READER_ASLEEP);
     while (mirror_next(mirror, &header, &data)) {
-        if (!send_frame(bridge, peer->id, &header, data))
-            return time + (errno == EHOSTUNREACH ? PROBE_INTERVAL : RETRY_INTERVAL);
+        if (!send_frame(bridge, peer->id, &header, data)) {
+            deadline = time + (errno == EHOSTUNREACH ? PROBE_INTERVAL : RETRY_INTERVAL);
+            redial_if_stuck(bridge, &mirror->channel, time);
+            return deadline;
+        }
         mirror_sent(mirror, &header, data.size);
         if (data.size && bridge->endpoint) {
             ring_attend(&mirror->channel.out, READER_DOZING);

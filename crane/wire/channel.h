@@ -22,7 +22,7 @@ enum urgency {
 struct channel {
     struct ring in, out;
     _Atomic bool broken;
-    _Atomic bool precious; /* a bridge keeps it however long the other end is silent */
+    _Atomic bool precious; /* a bridge keeps it however long the other end is away */
 
     /* Sending. */
     uint64_t written, room_until;
@@ -41,6 +41,8 @@ struct channel {
     /* The transport's. */
     void (*close)(struct channel *channel);
     int socket;
+    /* How long a bridge's probes have gone unanswered. Each change wakes the receivers. */
+    _Atomic int64_t silence;
 };
 
 /* The two ends that map the same files differ in `accepted`. */

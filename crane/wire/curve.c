@@ -118,10 +118,15 @@ static bool address_refuses(const struct sockaddr *address, socklen_t size)
     return refused;
 }
 
+bool endpoint_is_local(const char *endpoint)
+{
+    return !strncmp(endpoint, "ipc://@", strlen("ipc://@"));
+}
+
 bool endpoint_refuses(const char *endpoint)
 {
     const char *rest = endpoint + strlen("tcp://");
-    if (!strncmp(endpoint, "ipc://@", strlen("ipc://@"))) {
+    if (endpoint_is_local(endpoint)) {
         struct sockaddr_un address = {.sun_family = AF_UNIX};
         size_t length = strnlen(rest, sizeof(address.sun_path));
         memcpy(address.sun_path + 1, rest + 1, length - 1);

@@ -16,5 +16,6 @@ void curve_answer_gatekeeper(void *gatekeeper, const uint8_t *client_key);
 /* A ROUTER on a socket that is already listening. */
 void *curve_listen(void *context, const char *endpoint, int listener, const uint8_t *secret_key);
 
+bool endpoint_is_local(const char *endpoint);
 /* Whether the machine at the endpoint says that nobody listens there. Silence is not a refusal. */
 bool endpoint_refuses(const char *endpoint);

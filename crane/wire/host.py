@@ -10,12 +10,13 @@ from zmq.utils.monitor import recv_monitor_message
 from crane.api import messages
 from crane.errors import CraneError, Unreachable, printable
 from crane.wire import keys, paths, unix
-from crane.wire.address import Host, Target
+from crane.wire.address import LOCAL, Host, Target
 from crane.wire.codec import check_version, pack, unpack
 from crane.wire.place import Claim, Place
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 15
+INQUIRY_SECONDS = 2
 MAX_REQUEST = 64 << 10
 
 _REJECTED = (
@@ -104,6 +105,46 @@ def _exchange(
 
 def request(host: Host, op: str, patience: float = ANSWER_SECONDS, /, **arguments: Any) -> Any:
     return _exchange(host, _find(host, patience), op, arguments, patience)
+
+
+def refuses(place: Place, timeout: float) -> bool:
+    """Whether nobody listens at a worker's endpoint. Raises OSError for any other failure."""
+    try:
+        if place.address.startswith("ipc://@"):
+            with socket.socket(socket.AF_UNIX) as probe:
+                probe.connect("\0" + place.address.removeprefix("ipc://@"))
+        else:
+            socket.create_connection(Host.parse(place.address), timeout).close()
+    except ConnectionRefusedError:
+        return True
+    return False
+
+
+def worker_has_ended(place: Place, app: str = "") -> bool:
+    """The word of the worker's own machine. Raises CraneError if that cannot be had.
+
+    A closed port is not enough, since a tunnel or a firewall that is restarting looks the same.
+    """
+    host = Host.parse(place.host)
+
+    def is_closed() -> bool:
+        try:
+            return refuses(place, INQUIRY_SECONDS)
+        except OSError:
+            return False
+
+    if host == LOCAL:
+        return is_closed()
+    # The host's name may stand for several machines.
+    address = _find(Host(Host.parse(place.address).name, host.port), INQUIRY_SECONDS)
+    try:
+        return not _exchange(host, address, "has_worker", {"worker": place.worker}, INQUIRY_SECONDS)
+    except CraneError as error:
+        if not app or not str(error).endswith("the request was malformed."):
+            raise
+    # A daemon of the first release can only list its apps, and forgets them when it is restarted.
+    listed = _exchange(host, address, "apps", {}, INQUIRY_SECONDS)
+    return all(row["name"] != app for row in listed) and is_closed()
 
 
 def request_worker(

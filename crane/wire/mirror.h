@@ -33,6 +33,7 @@ struct mirror {
     uint64_t owed_flags;
     bool owes_answer, heard;
     int64_t heard_at, probe_at;
+    unsigned unanswered_probes;
 };
 
 void mirror_receive(struct mirror *mirror, struct bytes frame);

@@ -1,21 +1,22 @@
 """Python's side of a conversation with an executor."""
 
-import socket
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crane.api import messages
 from crane.errors import CraneError, Unreachable, printable
-from crane.wire.address import Host
 from crane.wire.codec import Message, check_version, pack, unpack
 from crane.wire.native import ffi, load
 from crane.wire.place import Place
 
 START_SECONDS = 60
 """Long enough for a new worker to load its drivers on a busy machine."""
+GREETING_SECONDS = 1
+"""A worker that takes longer to answer a hello may have died."""
 
 
 class Reply(NamedTuple):
@@ -46,20 +47,40 @@ class Executor(ABC):
         return self.call(Message("store", memory=memory, runs=runs, bytes=data)).status
 
 
+def _ended(place: Place) -> WorkerGone:
+    return WorkerGone(f"the worker on {place.host} has ended.")
+
+
+def _has_crashed(place: Place) -> bool:
+    """Its host is asked only about a closed port, so this is quick if that is silent."""
+    from crane.wire.host import refuses, worker_has_ended
+
+    with suppress(OSError, CraneError):
+        return place.route == "zmq" and refuses(place, 0.3) and worker_has_ended(place)
+    return False
+
+
 def _check_port(place: Place, timeout: float) -> None:
     """ZeroMQ would try for ever, and not say why."""
+    from crane.wire.host import refuses, worker_has_ended
+
+    problem = f"the worker at {place.address} cannot be reached"
+    firewall = "If a firewall is in the way, open the ports of `crane serve --worker-ports`."
     try:
-        if place.address.startswith("ipc://@"):
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.connect("\0" + place.address.removeprefix("ipc://@"))
-        else:
-            socket.create_connection(Host.parse(place.address), min(timeout, 5)).close()
+        if not refuses(place, min(timeout, 5)):
+            return
     except OSError as error:
-        kind = WorkerGone if isinstance(error, ConnectionRefusedError) else Unreachable
-        raise kind(
-            f"the worker at {place.address} cannot be reached: {error.strerror or error}. "
-            "If a firewall is in the way, open the ports of `crane serve --worker-ports`."
+        raise Unreachable(f"{problem}: {error.strerror or error}. {firewall}") from error
+    try:
+        has_ended = worker_has_ended(place)
+    except CraneError as error:
+        raise Unreachable(
+            f"{problem}: its port is closed, and {place.host} does not say whether it has ended. "
+            "Check the host, and any tunnel that leads there."
         ) from error
+    if has_ended:
+        raise _ended(place)
+    raise Unreachable(f"{problem}, though its host says that it is running. {firewall}")
 
 
 def _connect(place: Place, timeout: float) -> Any:
@@ -110,10 +131,15 @@ class Session(Executor):
 
     def greet(self, timeout: float) -> None:
         self.post(Message("hello", version=messages.VERSION, worker=self.place.worker))
-        reply = self.collect(timeout)
+        deadline = time.monotonic() + timeout
+        while not (reply := self._await_reply(min(GREETING_SECONDS, deadline - time.monotonic()))):
+            if _has_crashed(self.place):
+                raise _ended(self.place)
+            if time.monotonic() > deadline:
+                raise self._silent()
         check_version(reply.value, f"the worker on {self.place.host}")
         if reply.status:
-            raise WorkerGone(f"the worker on {self.place.host} has ended.")
+            raise _ended(self.place)
 
     def post(self, message: Message) -> None:
         packet = message.encode(tag=1)
@@ -124,6 +150,11 @@ class Session(Executor):
 
     def collect(self, timeout: float = float("inf")) -> Reply:
         """The reply to the oldest request that has had none."""
+        if not (reply := self._await_reply(timeout)):
+            raise self._silent()
+        return reply
+
+    def _await_reply(self, timeout: float) -> Reply | None:
         answers = {}
         self.waiting_since = time.monotonic()
         deadline = self.waiting_since + timeout
@@ -134,7 +165,7 @@ class Session(Executor):
                 raise self._broken()
             if not outcome:
                 if time.monotonic() > deadline:
-                    raise Unreachable(f"the worker on {self.place.host} does not answer.")
+                    return None
                 continue
             message = Message.decode(ffi.buffer(self._body.data, self._body.size))
             if message.op == "answer":
@@ -142,6 +173,9 @@ class Session(Executor):
             elif message.op == "reply":
                 self.waiting_since = float("inf")
                 return Reply(message.status, message.value, message.text, answers)
+
+    def _silent(self) -> Unreachable:
+        return Unreachable(f"the worker on {self.place.host} does not answer.")
 
     def _broken(self) -> Unreachable:
         return Unreachable(self._trouble)
