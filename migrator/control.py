@@ -69,7 +69,7 @@ class Control:
         self._reader = self._socket.makefile("rb")
         self._sending = threading.Lock()
         self._timeout = timeout
-        self._moves = False
+        self._moves = self._has_begun_commit = False
         self._paused_until = 0.0
         self.pid = unix.peer_pid(self._socket)
 
@@ -120,6 +120,12 @@ class Control:
         """From any thread."""
         with self._sending, suppress(OSError):
             self._socket.sendall(Message("renew").encode())
+
+    def let_go(self) -> None:
+        """From any thread. A commit is left to finish, or an app's processes could be split."""
+        with self._sending, suppress(OSError):
+            if not self._has_begun_commit:
+                self._socket.shutdown(socket.SHUT_WR)
 
     def status(self) -> Status:
         (state,) = decode_all(self.call(Message("status", version=messages.VERSION))[0].text)
@@ -174,6 +180,7 @@ class Control:
     def post_commit(self, pause: int, answers: dict[int, bytes], prepare: bool = False) -> None:
         """The shim adds the answers to its own. With `prepare`, it only adopts the destination."""
         packets = b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
+        self._has_begun_commit = True
         self.post(Message("commit", pause=pause, answers=packets, prepare=int(prepare)))
 
     def collect_commit(self) -> float:

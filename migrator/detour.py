@@ -31,6 +31,26 @@ def current() -> Detour | None:
     return Detour(*unpack(data))
 
 
+def note_apps(sizes: dict[str, int]) -> None:
+    """For a drain: the bytes that each local worker holds, in the order in which they leave."""
+    from crane.wire.codec import pack
+
+    paths.write_file(f"{_path()}-apps", pack(sizes))
+
+
+def staying() -> dict[str, int]:
+    """Those of the drain's workers that are still there."""
+    from crane.wire.codec import unpack
+
+    try:
+        with open(f"{_path()}-apps", "rb") as file:
+            sizes = unpack(file.read())
+    except FileNotFoundError:
+        return {}
+    workers = os.listdir(paths.runtime("workers"))
+    return {worker: size for worker, size in sizes.items() if worker in workers}
+
+
 def require_open() -> None:
     if current():
         raise CraneError(
@@ -40,17 +60,22 @@ def require_open() -> None:
 
 def begin(detour: Detour) -> None:
     """Afterwards each app that has a local worker is listed, and no spare worker holds a driver."""
+    from concurrent.futures import ThreadPoolExecutor
     from contextlib import suppress
 
     from crane.migrator.workers import ask_keeper
     from crane.wire.codec import pack
 
-    paths.write_file(_path(), pack(detour))
-    keepers = paths.runtime("keepers")
-    for name in os.listdir(keepers):
+    def settle(name: str) -> None:
         with suppress(OSError):
             ask_keeper(f"{keepers}/{name}", "settle", timeout=150 if detour.deadline is None else 5)
+
+    paths.write_file(_path(), pack(detour))
+    keepers = paths.runtime("keepers")
+    with ThreadPoolExecutor(64) as threads:
+        list(threads.map(settle, os.listdir(keepers)))
 
 
 def end() -> None:
     paths.remove(_path())
+    paths.remove(f"{_path()}-apps")

@@ -1,5 +1,6 @@
 """Ordering a drain, and following it to its end."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,6 +8,10 @@ from dataclasses import dataclass
 
 from crane.errors import CraneError, Unreachable
 from crane.migrator import apps, detour, suspension
+from crane.migrator.control import Status
+from crane.migrator.preemption import preempt
+from crane.migrator.report import OBSTACLES, Progress
+from crane.migrator.workers import ask_keeper
 from crane.wire import unix
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.host import request
@@ -35,7 +40,7 @@ class DrainReport:
 
 class _Remote:
     def __init__(self, host: Host, seconds: float, offers: list[str]) -> None:
-        self._host = host
+        self._host, self.deadline = host, time.monotonic() + seconds
         request(host, "drain", seconds=seconds, offers=offers)
 
     def report(self) -> DrainReport:
@@ -53,15 +58,44 @@ class _Local:
 
     def __init__(self, seconds: float, offers: list[str]) -> None:
         self._started = time.monotonic()
-        detour.begin(detour.Detour(offers, False, self._started + seconds))
-        self._apps = list(filter(_is_local, apps.list_apps()))
-        for app in self._apps:
-            if app.status and not unix.is_served(app.status.origin.keeper):
-                with suppress(CraneError):
-                    suspension.suspend(app.name)
+        self.deadline = self._started + seconds
+        self._rescues: dict[str, threading.Thread] = {}
+        self._activities: dict[str, str] = {}
+        self._list()  # The keepers plan as soon as they hear, and must know of each other by then.
+        detour.begin(detour.Detour(offers, False, self.deadline))
+        self._apps = self._list()
 
     @staticmethod
-    def _fate(before: apps.App) -> Fate:
+    def _list() -> list[apps.App]:
+        found = list(filter(_is_local, apps.list_apps()))
+        known = sorted(filter(None, (app.status for app in found)), key=lambda s: -s.device_bytes)
+        detour.note_apps({status.place.worker: status.device_bytes for status in known})
+        return found
+
+    def _rescue(self, name: str) -> None:
+        """Suspends an app that has no keeper."""
+
+        def follow(progress: Progress) -> None:
+            self._activities[name] = OBSTACLES.get(progress.waiting_for, "it is being suspended")
+
+        preempt(name, "local is being drained.")
+        try:
+            suspension.suspend(name, listener=follow)
+        except CraneError as error:
+            self._activities[name] = f"it cannot be suspended: {error.cause or error}"
+            time.sleep(1)
+
+    def _activity(self, name: str, status: Status) -> str:
+        if not unix.is_served(status.origin.keeper):
+            if name not in self._rescues or not self._rescues[name].is_alive():
+                self._rescues[name] = threading.Thread(target=self._rescue, args=[name])
+                self._rescues[name].start()
+        elif time.monotonic() > self.deadline:
+            with suppress(OSError, CraneError):
+                self._activities[name] = ask_keeper(status.origin.keeper, "activity", 1, name=name)
+        return self._activities.get(name) or f"it is {status.state}"
+
+    def _fate(self, before: apps.App) -> Fate:
         app, who = apps.look_up(before.name), (before.name, before.pid)
         if not app:
             return Fate(*who, "ended")
@@ -70,7 +104,7 @@ class _Local:
         if app.status.state == "lost":
             return Fate(*who, "lost")
         if _is_local(app):
-            return Fate(*who, "running", detail=f"it is {app.status.state}")
+            return Fate(*who, "running", detail=self._activity(app.name, app.status))
         if app.status.state == "suspended":
             return Fate(*who, "suspended", app.status.place.address)
         return Fate(*who, "moved", app.status.place.host)
@@ -90,20 +124,22 @@ def drain(
     listener: Callable[[DrainReport], None] | None = None,
 ) -> DrainReport:
     """Returns when the host is empty, or at the deadline. Apps that are late go on trying."""
-    deadline, texts = time.monotonic() + seconds, [str(offer) for offer in offers]
+    texts = [str(offer) for offer in offers]
     drained = _Local(seconds, texts) if host == LOCAL else _Remote(host, seconds, texts)
-    report = None
     while True:
+        is_over = time.monotonic() > drained.deadline
         try:
             report = drained.report()
         except Unreachable as error:
             raise Unreachable(f"{host} went away during the drain: {error}") from error
         if listener:
             listener(report)
-        is_late = time.monotonic() > deadline and any(app.fate == "running" for app in report.apps)
+        is_late = is_over and any(app.fate == "running" for app in report.apps)
         if report.empty or is_late:
             return report
-        time.sleep(POLL_SECONDS)
+        # Each look costs the host a little for every app.
+        pause = POLL_SECONDS * (1 + len(report.apps) / 8)
+        time.sleep(min(pause, max(POLL_SECONDS, drained.deadline - time.monotonic())))
 
 
 def undo(host: Host) -> None:

@@ -22,9 +22,17 @@ class Progress:
     destination: str = ""
     """Set once that host has granted a worker."""
     app: str = ""
+    waiting_for: str = ""
+    """In a suspend, what keeps the app from pausing: `kernels` or a `build`."""
 
 
 Listener = Callable[[Progress], None]
+
+OBSTACLES = {
+    "kernels": "a kernel of its is still running",
+    "build": "it is building a program, which cannot be interrupted",
+}
+"""Each value of `Progress.waiting_for`, as a drain reports it."""
 
 
 @dataclass(frozen=True)

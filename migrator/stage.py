@@ -9,6 +9,7 @@ from crane.migrator import apps, workers
 from crane.migrator.control import Control, Refusal
 from crane.migrator.fit import BeyondLimit, Fit
 from crane.migrator.history import History
+from crane.migrator.preemption import preemptible
 from crane.migrator.records import Records
 from crane.migrator.replica import Replica
 from crane.migrator.report import Meter
@@ -40,13 +41,20 @@ class Stage:
         self.history = History(self.seen, self.records)
         self.target: Target | None = None
         self.offered: list[Device] = []
-        self.destination_name = ""
+        self.destination_name = self.preempted_for = ""
         self._drain_seconds = DRAIN_SECONDS
 
     def _patience(self) -> float | None:
         """For the waits that come before there is a session for the watchdog to cut short."""
         ready_by = self.watchdog.ready_by
         return max(1, ready_by - time.monotonic()) if ready_by else None
+
+    def _preempt(self, reason: str) -> None:
+        """The app is free at once, whatever this move is waiting for. Its sessions are cut first,
+        so that it cannot disturb the next move at the source."""
+        self.preempted_for = reason
+        self.watchdog.interrupt(reason)
+        self.control.let_go()
 
     def open(self, place: Place) -> Session:
         session = self.cleanup.enter_context(Session(place, self._patience() or START_SECONDS))
@@ -65,6 +73,7 @@ class Stage:
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
         origin = self.status.origin
+        self.cleanup.enter_context(preemptible(self.status, target.host, self._preempt))
         if not target.selector:
             known = map(Target.parse, origin.targets)
             target = next((each for each in known if each.host == target.host), target)
@@ -118,14 +127,15 @@ def explained(names: Sequence[str], doing: str) -> Iterator[list[Stage]]:
     stages: list[Stage] = []
     try:
         yield stages
-    except CraneError as error:
+    except CraneError as failure:
+        error = next((Cancelled(s.preempted_for) for s in stages if s.preempted_for), failure)
         device = next((f" ({s.destination_name})" for s in stages if s.destination_name), "")
         afterword = apps.whereabouts(*names)
         if isinstance(error, BeyondLimit) and stages:
             afterword += _pool_hint(stages[0])
         error.cause = str(error)
         error.args = (f"cannot {doing}{device}: {error}\n{afterword}".strip(),)
-        raise
+        raise error from error.__cause__
 
 
 @contextmanager

@@ -68,8 +68,10 @@ def suspend(
             faults.reach("prepared")
         with meter.phase("pause"):
             stage.control.pace(hold_builds=True)
+            meter.update(waiting_for="kernels")
             while isinstance(pause := stage.try_to_pause(), Refusal):
-                pass
+                meter.update(waiting_for="build" if pause.reason == "building" else "kernels")
+            meter.update(waiting_for="")
             faults.reach("paused")
             _check_programs(stage)
             sizes = stage.records.allocations()

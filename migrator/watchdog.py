@@ -47,12 +47,12 @@ class Watchdog:
     def _renew(self) -> None:
         self._control.renew()
         if (ready_by := self.ready_by) and time.monotonic() > ready_by:
-            self._interrupt("the destination could not be made ready before the deadline.")
+            self.interrupt("the destination could not be made ready before the deadline.")
         for session in self._sessions:
             if self._control.paused and time.monotonic() - session.waiting_since > STALL_SECONDS:
-                self._interrupt(f"the driver on {session.place.host} has stopped answering.")
+                self.interrupt(f"the driver on {session.place.host} has stopped answering.")
 
-    def _interrupt(self, trouble: str) -> None:
+    def interrupt(self, trouble: str) -> None:
         for session in self._sessions:
             session.interrupt(trouble)
 
@@ -63,4 +63,4 @@ class Watchdog:
             with Session(session.place, PATIENCE_SECONDS) as probe:
                 self._beat(lambda: probe.greet(PATIENCE_SECONDS))
         except CraneError as error:
-            self._interrupt(str(error))
+            self.interrupt(str(error))

@@ -88,7 +88,9 @@ class Drain:
     def _tell(self, leaver: _Leaver, seconds: float | None) -> None:
         worker = leaver.tenant.worker
         worker.collect_state(0)
-        worker.ask_state(Notice(worker.name, seconds, list(self.terms.offers)).encode())
+        sizes = {each.tenant.worker.name: each.tenant.size for each in self._staying()}
+        notice = Notice(worker.name, seconds, list(self.terms.offers)).among(sizes)
+        worker.ask_state(notice.encode())
 
     def tend(self) -> float:
         """Returns when to call it again."""

@@ -53,6 +53,7 @@ class Service:
         self.requests: dict[str, Callable[..., Any]] = {
             "worker": self._worker,
             "settle": self._settle,
+            "activity": self._activity,
             "allocations": self._allocations,
             "checkpoint": self._refuse_checkpoint,
         }
@@ -125,6 +126,11 @@ class Service:
                 time.sleep(0.02)
             if closed and closed.deadline is not None and (steward := ward.steward()):
                 steward.wake()
+
+    def _activity(self, name: str) -> str:
+        """Why a process has not left the local devices yet."""
+        stewards = (ward.steward() for ward in self.wards() if ward.origin.name == name)
+        return next((steward.activity for steward in stewards if steward), "")
 
     def _allocations(self, wait: bool) -> list[tuple[str, str]]:
         if wait:

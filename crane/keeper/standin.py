@@ -73,6 +73,7 @@ def _keep(connection: socket.socket, enrolment: Message) -> None:
 
 
 def _rescue(name: str, notice: Notice) -> None:
+    from crane.keeper import background
     from crane.keeper.eviction import Eviction
     from crane.migrator import apps, suspension
 
@@ -81,8 +82,14 @@ def _rescue(name: str, notice: Notice) -> None:
         return
     eviction = Eviction(status.place, notice)
     eviction.outcome = "its `crane run` is gone, so it needs a `crane resume`"
+    suspending = background.start(lambda: suspension.suspend(name, listener=eviction.follow))
+    # No further notice comes to a stand-in.
+    while not background.is_done(suspending, 0.5):
+        if (app := apps.look_up(name)) and app.status:
+            eviction.renew(notice._replace(seconds=eviction.seconds_left))
+        eviction.report()
     try:
-        report = suspension.suspend(name, listener=eviction.follow)
+        report = suspending.result()
     except CraneError as error:
         eviction.finish("running", detail=f"it cannot be suspended: {error.cause or error}")
         raise

@@ -9,15 +9,18 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from crane.errors import CraneError
+from crane.keeper import background
+from crane.keeper.attempt import Attempt
 from crane.keeper.eviction import Eviction
 from crane.keeper.setbacks import Setbacks
 from crane.log import debug, report_bug, say
 from crane.migrator import apps, detour, placement, suspension
-from crane.migrator.control import AppGone, AppStopped, Status
+from crane.migrator.control import AppGone, AppStopped, Refusal, Status
 from crane.migrator.move import Options
 from crane.migrator.pools.market import Offer
 from crane.migrator.pools.pool import Member, Pool, Terms
-from crane.migrator.report import Progress, Report
+from crane.migrator.preemption import preempt
+from crane.migrator.report import Listener, Report
 from crane.migrator.stage import Cancelled
 from crane.slurm.cluster import Cluster
 from crane.wire.place import Notice, Place
@@ -25,19 +28,10 @@ from crane.wire.place import Notice, Place
 GAIN = 1.25
 """How much faster a device must be to be worth a move."""
 SUSPEND_RETRY_SECONDS = 10
+TICK_SECONDS = 0.25
+"""How often a move or a drain that is under way is looked at."""
 
 _T = TypeVar("_T")
-
-
-def _within(seconds: float | None, task: Callable[[], _T]) -> _T | None:
-    """Slurm may take a minute to answer, which an app under a deadline does not have."""
-    if seconds is None:
-        return task()
-    results: list[_T] = []
-    thread = threading.Thread(target=lambda: results.append(task()), daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return results[0] if results else None
 
 
 class Steward:
@@ -51,6 +45,7 @@ class Steward:
         self.refuge: Sequence[Member] | None = None
         """Set while it is suspended for want of a device: where it may go, if it has no pool."""
         self._eviction: Eviction | None = None
+        self._suspended_by: Eviction | None = None
         self._due = self._stay_until = self._suspend_after = 0.0
         self._tempted = False
         self._setbacks = Setbacks()
@@ -74,6 +69,10 @@ class Steward:
             self._eviction = None if notice.seconds is None else Eviction(place, notice)
         self.wake()
 
+    @property
+    def activity(self) -> str:
+        return eviction.activity if (eviction := self._eviction) else ""
+
     def dismiss(self) -> None:
         """The app goes on. A move that is under way is called off."""
         self._stopped = True
@@ -90,6 +89,8 @@ class Steward:
     def _run(self) -> None:
         while not self._stopped:
             try:
+                if eviction := self._eviction:
+                    eviction.report()
                 self._reload()
                 if time.monotonic() >= self._due:
                     self._due = time.monotonic() + self._interval()
@@ -106,7 +107,8 @@ class Steward:
                 self._said = repr(error)
             watchful = self._pool.name or self._pool.prefer or self._pool.partitions
             busy = self._eviction or self.refuge is not None or detour.current()
-            self._woken.wait(min(1, self._interval()) if watchful or busy else None)
+            longest = TICK_SECONDS if self._eviction else 1
+            self._woken.wait(min(longest, self._interval()) if watchful or busy else None)
             self._woken.clear()
 
     def _interval(self) -> float:
@@ -135,19 +137,25 @@ class Steward:
 
     def _consider(self, app: apps.App) -> None:
         assert app.status
-        if app.status.state not in ("running", "suspended"):
+        if app.status.state not in ("running", "suspended", "moving", "paused"):
             return
         place = app.status.place
         if place.worker != self._worker:
             self._arrived(app.status)
         if self._eviction and self._eviction.worker != place.worker:
             self._eviction = None  # A notice that was overtaken by the move.
-        if place.host == "local" and app.status.state == "running":
+        if place.host == "local" and app.status.state != "suspended":
             self._eviction = Eviction.from_detour(place, self._eviction)
 
         if app.status.state == "suspended":
-            if self.refuge is not None:
+            # A resume costs more than a suspend, and would take the CPU from those still to leave.
+            if self._suspended_by and not self._suspended_by.holds_others():
+                self._suspended_by = None
+            if self.refuge is not None and not self._suspended_by:
                 self._resume(app, self._offers(app, self.refuge))
+        elif app.status.state != "running":
+            if eviction := self._eviction:
+                self._await_anothers_move(app.status, eviction)
         elif eviction := self._eviction:
             self._leave(app, eviction)
         elif self._pool.members:
@@ -181,8 +189,9 @@ class Steward:
     ) -> list[Offer]:
         assert app.status
         pool = self._pool if self._pool.members else self._pool._replace(members=refuge)
-        allocations = _within(patience, lambda: self._cluster.allocations(pool.partitions)) or ()
-        market = placement.market_for(app.status, pool, allocations)
+        # Slurm may take a minute to answer, which an app under a deadline does not have.
+        jobs = background.within(patience, lambda: self._cluster.allocations(pool.partitions))
+        market = placement.market_for(app.status, pool, jobs or ())
         if patience:
             market.patience, market.measures = min(market.patience, patience), False
         offers = market.offers()
@@ -194,7 +203,11 @@ class Steward:
     ) -> bool:
         hopes = [offer for offer in offers if not offer.objection and not offer.current]
         as_seen = is_optional and self._pool.prefer == "fast"
-        taken = placement.take_first(app, hopes, options, self._listener(), as_seen)
+        if not hopes:
+            return False
+        taken = self._supervise(
+            app, lambda listener: placement.take_first(app, hopes, options, listener, as_seen)
+        )
         for offer in (offer for offer in hopes if offer.objection):
             debug(f"{self._name} cannot go to {offer}: {offer.objection}")
             self._setbacks.note(offer, is_optional)
@@ -202,25 +215,26 @@ class Steward:
             self._note(taken[1])
         return bool(taken)
 
-    def _listener(self) -> Callable[[Progress], None]:
-        """A move is planned anew when a notice comes, goes, or becomes more pressing."""
-        eviction = self._eviction
-        deadline = eviction and eviction.deadline
+    def _supervise(self, app: apps.App, task: Callable[[Listener], _T], is_move: bool = True) -> _T:
+        """Runs a move or a suspend, and calls it off when it no longer suits.
 
-        def listen(progress: Progress) -> None:
-            now = self._eviction
-            if eviction:
-                eviction.follow(progress)
-            withdrawn = eviction and (not now or now.is_withdrawn())
-            pressed = now and (not deadline or now.deadline < deadline - 2)
-            if (
-                self._stopped
-                or withdrawn
-                or (pressed and progress.phase not in ("pause", "commit"))
-            ):
-                raise Cancelled("its host has changed its plans.")
-
-        return listen
+        A move may wait for long without a word to its listener, so it runs on another thread.
+        """
+        assert app.status
+        place, is_running = app.status.place, app.status.state != "suspended"
+        attempt = Attempt(self._eviction, app.status.device_bytes, is_move)
+        running = background.start(lambda: task(attempt.listen))
+        while not background.is_done(running, TICK_SECONDS):
+            if place.host == "local" and is_running:
+                self._eviction = Eviction.from_detour(place, self._eviction)
+            if eviction := self._eviction:
+                eviction.report()
+            if (objection := attempt.review(eviction, self._stopped)) and is_move:
+                preempt(self._name, objection)
+                # It has let go of the app, even if it is still waiting for a host.
+                if not background.is_done(running, TICK_SECONDS):
+                    raise Cancelled(objection)
+        return running.result()
 
     def _apply(self, members: Sequence[Member], offers: Sequence[Offer]) -> bool:
         """Asks Slurm for those that are partitions. Returns whether an allocation may come."""
@@ -243,37 +257,59 @@ class Steward:
         else:
             self._apply(self._pool.members, offers)
 
-    def _suspend(self, refuge: Sequence[Member], why: str) -> None:
+    def _suspend(self, app: apps.App, refuge: Sequence[Member], why: str) -> None:
         if time.monotonic() < self._suspend_after:
             return
         eviction = self._eviction
         try:
             if eviction:
                 eviction.outcome = why
-            report = suspension.suspend(self._name, listener=self._listener())
+            report = self._supervise(
+                app, lambda listener: suspension.suspend(self._name, None, listener), is_move=False
+            )
         except (Cancelled, AppGone, AppStopped):
             raise
         except CraneError as error:
+            if isinstance(error, Refusal) and error.reason == "moving":
+                raise Cancelled(error) from error
             self._suspend_after = time.monotonic() + SUSPEND_RETRY_SECONDS
             if eviction:
-                eviction.outcome = ""
+                eviction.outcome, eviction.can_suspend = "", False
                 eviction.tell(f"it can neither move nor be suspended: {error.cause or error}")
             raise
         say(f"{self._name} is suspended until a device can take it: {why}.")
+        self._suspended_by = eviction
         self._note(report, refuge)
         self.wake()
+
+    def _await_anothers_move(self, status: Status, eviction: Eviction) -> None:
+        eviction.tell("another command is moving or suspending it")
+        if not eviction.budget(status.device_bytes).allows_anothers_move:
+            preempt(self._name, f"{status.place.host} is being drained, and has no time for that.")
+        self._due = 0
 
     def _leave(self, app: apps.App, eviction: Eviction) -> None:
         assert app.status
         size, offered = app.status.device_bytes, Pool.of(eviction.offers).members
+        refuge = [*offered, Member(app.status.place.target)]
+        why, budget = f"{app.status.place.host} is being drained", eviction.budget(size)
+        eviction.outcome = ""
+        if (offered or self._pool.members) and eviction.can_suspend:
+            if eviction.is_out_of_time or budget.for_moving <= 0:
+                self._suspend(app, refuge, f"{why}, and there was no time to move it")
+                return
+            if not budget.has_turn:
+                eviction.tell("it is waiting for other apps to move first")
+                return
         patience = max(1, eviction.seconds_left / 8)
         offers = self._offers(app, offered, patience)
         for offer in offers:
             offer.objection = offer.objection or "it is being drained" * offer.current
         if self._take(app, offers, eviction.options(size)):
             return
-        if eviction.can_wait(size) and (
-            _within(patience, lambda: self._apply(self._pool.members, offers)) is not False
+        if eviction.budget(size).allows_waiting and (
+            background.within(patience, lambda: self._apply(self._pool.members, offers))
+            is not False
         ):
             eviction.tell("it is waiting for a Slurm allocation")
             return
@@ -282,8 +318,7 @@ class Steward:
             for offer in offers
             if offer.objection and not offer.current
         ]
-        why = "; ".join([f"{app.status.place.host} is being drained", *reasons])
-        self._suspend([*offered, Member(app.status.place.target)], why)
+        self._suspend(app, refuge, "; ".join([why, *reasons]))
 
     def _is_better(self, offer: Offer, current: Offer) -> bool:
         if self._pool.prefer == "fast":
@@ -311,9 +346,8 @@ class Steward:
         current = next((offer for offer in offers if offer.current), None)
         if current and not pool.affords(current.member):
             if not self._take(app, offers, Options()):
-                self._suspend(
-                    (), f"{current} costs {current.price:g}, and the bid is {pool.max_price:g}"
-                )
+                why = f"{current} costs {current.price:g}, and the bid is {pool.max_price:g}"
+                self._suspend(app, (), why)
             return
         if self._pinned or time.monotonic() < self._stay_until or (current and current.objection):
             return

@@ -1,6 +1,6 @@
 """Where an app lives. The shim keeps these notes for Python, and never reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from crane.wire.address import Host, Target
@@ -106,6 +106,18 @@ class Notice(NamedTuple):
     seconds: float | None
     """Until the deadline. None takes the notice back."""
     offers: list[str]
+    apps: int = 1
+    size: int = 0
+    """How many apps are still on the host, this one included, and the bytes that they hold."""
+    ahead: int = 0
+    """How many of those go first."""
+
+    def among(self, staying: Mapping[str, int]) -> "Notice":
+        """`staying` has the size of each worker on the host, in the order in which they leave."""
+        order = [*staying] if self.worker in staying else [*staying, self.worker]
+        return self._replace(
+            apps=len(order), size=sum(staying.values()), ahead=order.index(self.worker)
+        )
 
     def encode(self) -> bytes:
         return pack(self._asdict())
