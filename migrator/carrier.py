@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from crane.errors import CraneError, Unreachable
-from crane.migrator.fit import driver_failure
+from crane.migrator.fit import OUT_OF_HOST_MEMORY, driver_failure
+from crane.migrator.scanner import short_of_memory
 from crane.migrator.watchdog import STALL_SECONDS
 from crane.wire.address import Host
 from crane.wire.bulk import PIECE_SIZE, BulkEnd, Piece, piece_size
@@ -71,12 +72,14 @@ class Carrier:
         self._own_ends.append(end)
         return lambda op, **arguments: getattr(end, op)(**arguments)
 
-    def open_stream(self) -> None:
-        """Where neither end can reach the other, the migrator relays."""
+    def open_stream(self, source_has_room: Callable[[], bool]) -> None:
+        """Where neither end can reach the other, or the source is short, the migrator relays."""
         # A receiver in this process would need the destination's session to itself.
         if self._tried or self._destination.place.route == "direct":
             return
         self._tried = True
+        if self._source.place.route != "direct" and not source_has_room():
+            return
         sender, receiver = self._end(self._source), self._end(self._destination)
         ways = [(self._destination, receiver, sender), (self._source, sender, receiver)]
         remote = [way for way in ways if way[0].place.address.startswith("tcp://")]
@@ -146,6 +149,8 @@ class Carrier:
         except Unreachable:
             raise
         except (CraneError, OSError) as error:
+            if not self._push:
+                raise
             raise Unreachable(f"the copy to the destination broke off ({error}).") from error
         if outcome["status"]:
             raise driver_failure("storing the app's memory", outcome["status"])
@@ -168,6 +173,8 @@ class Carrier:
         def stores() -> Iterator[Message]:
             fetches = (Message("fetch", memory=memory, runs=runs) for memory, runs in batch)
             for piece, reply in zip(batch, self._source.call_each(fetches), strict=True):
+                if reply.status == OUT_OF_HOST_MEMORY:
+                    raise short_of_memory(self._source.place.host)
                 if reply.status:
                     outcome["unread"].append(piece[0])
                     continue

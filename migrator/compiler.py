@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from crane.api import queries
 from crane.wire.codec import Message, decode_all, member
 from crane.wire.profile import Device
-from crane.wire.session import Executor
+from crane.wire.session import Reply
 
 # fmt: off
 _NUMBERS = [
@@ -150,53 +150,79 @@ def _probe_source(conditions: list[str]) -> str:
     return "\n".join([*lines, "kernel void probe(global int *out) { *out = 0; }\n"])
 
 
-class Probe:
-    """Asks the compiler of one device, in a context that the executor already has."""
+def _option(language: int) -> str:
+    return f"-cl-std=CL{language // 100}.{language // 10 % 10}"
 
-    def __init__(self, executor: Executor, context: int, index: int) -> None:
-        self._executor, self._context, self._index = executor, context, index
+
+def _facts_in(reply: Reply, count: int) -> str:
+    names = re.findall(rb"facts(\d+)_([01]+)", reply.answers.get(_KERNEL_NAMES, b""))
+    facts = b"".join(facts for _, facts in sorted(names, key=lambda name: int(name[0])))
+    return facts.decode() if len(facts) == count else ""
+
+
+Run = Callable[[list[Message]], Iterable[Reply] | None]
+
+
+class Probe:
+    """Asks the compiler of one device, in a context that the executor already has.
+
+    Each call of `run` may start a process, so it gets all the requests that can be foreseen.
+    """
+
+    def __init__(self, run: Run, context: int, index: int) -> None:
+        self._run, self._place = run, {"context": context, "device": index}
         self.kernel_limit = b""
         """The work-group size that the driver reports for a simple kernel."""
 
-    def _facts(self, conditions: list[str], options: str) -> str:
-        """A 1 or a 0 for each condition. Empty if the program does not build."""
-        build, function = spare_id(), spare_id()
-        source = _probe_source(conditions)
-        recipe = Message("recipe", form=member("form", "source"), text=source, options=options)
-        place = {"context": self._context, "device": self._index}
-        reply = self._executor.call(Message("build", id=build, recipe=recipe.encode(), **place))
-        if not reply.status and not self.kernel_limit:
-            request = Message("create_function", id=function, build=build, name="probe")
-            answers = self._executor.call(request).answers
-            self.kernel_limit = answers.get(_KERNEL_WORK_GROUP_SIZE, b"")
-        self._executor.call(Message("release", ids=[function, build]))
-        names = re.findall(rb"facts(\d+)_([01]+)", reply.answers.get(_KERNEL_NAMES, b""))
-        facts = b"".join(facts for _, facts in sorted(names, key=lambda name: int(name[0])))
-        return facts.decode() if len(facts) == len(conditions) else ""
+    def _facts(self, questions: dict[str, list[str]]) -> dict[str, str] | None:
+        """By build options, a 1 or a 0 for each condition. Empty if the program does not build."""
+        builds, function = [spare_id() for _ in questions], spare_id()
+        requests = []
+        for id, (options, conditions) in zip(builds, questions.items(), strict=True):
+            source = _probe_source(conditions)
+            recipe = Message("recipe", form=member("form", "source"), text=source, options=options)
+            requests.append(Message("build", id=id, recipe=recipe.encode(), **self._place))
+        requests.append(Message("create_function", id=function, build=builds[0], name="probe"))
+        requests.append(Message("release", ids=[function, *builds]))
+        if not (replies := list(self._run(requests) or ())):
+            return None
+        limit = replies[len(builds)].answers.get(_KERNEL_WORK_GROUP_SIZE, b"")
+        self.kernel_limit = self.kernel_limit or limit
+        return {
+            options: _facts_in(reply, len(conditions))
+            for (options, conditions), reply in zip(questions.items(), replies, strict=False)
+        }
 
     def read(self, device: Device, more: Iterable[str] = ()) -> Compiler | None:
         names = [*_NUMBERS, *_FLAGS, *device.extensions, *device.features, *sorted(more)]
         names = [name for name in dict.fromkeys(names) if re.fullmatch(r"\w+", name, re.ASCII)]
         defined = [f"defined {name}" for name in names]
         bits = [f"({name} + 0) >> {bit} & 1" for name in _NUMBERS for bit in range(_BITS)]
-        if not (facts := self._facts(defined + bits, "")):
+        listed = device.languages or _LANGUAGES
+
+        def besides(default: int) -> dict[str, list[str]]:
+            others = (each for each in _LANGUAGES if each in listed and _bit(each) != _bit(default))
+            return {_option(language): defined for language in others}
+
+        answers = self._facts({"": defined + bits} | besides(300 if device.is_pocl else 120))
+        if not answers or not (facts := answers[""]):
             return None
         values = {
             name: int(facts[len(names) + _BITS * number :][:_BITS][::-1], 2)
             for number, name in enumerate(_NUMBERS)
         }
         default = values["__OPENCL_C_VERSION__"] or 120
+        if unforeseen := besides(default).keys() - answers.keys():
+            if not (rest := self._facts(dict.fromkeys(unforeseen, defined))):
+                return None
+            answers |= rest
 
         # A language that the device does not list is taken to be like the next that it does.
-        listed = device.languages or _LANGUAGES
         languages = dict.fromkeys(names, 0)
         found = facts
         for language in reversed(_LANGUAGES):
-            if _bit(language) == _bit(default):
-                found = facts
-            elif language in listed:
-                option = f"-cl-std=CL{language // 100}.{language // 10 % 10}"
-                found = self._facts(defined, option) or found
+            is_default = _bit(language) == _bit(default)
+            found = facts if is_default else answers.get(_option(language)) or found
             for name, fact in zip(names, found, strict=False):
                 languages[name] |= _bit(language) * int(fact)
         macros = {name: Macro(languages[name], values.get(name)) for name in names}

@@ -14,9 +14,9 @@ from crane.errors import CraneError
 from crane.migrator.carrier import Carrier
 from crane.migrator.fit import driver_failure
 from crane.migrator.records import Changes, Records, allocation_size
-from crane.migrator.replica import warm
+from crane.migrator.rehearsal import Rehearsal
+from crane.migrator.scanner import Scanner
 from crane.wire.codec import CHUNK_SIZE, Message, unpack_words
-from crane.wire.session import Session
 
 SMALL = CHUNK_SIZE
 """An allocation of up to this size is quicker to send than to scan."""
@@ -24,7 +24,6 @@ STREAM_WORTHY = 1 << 20
 
 _USE_HOST_PTR = 1 << 3
 _PRINT = LIMITS["fingerprint_size"]
-_SLICE = LIMITS["max_scan_chunks"]
 
 
 @dataclass
@@ -75,32 +74,21 @@ def _span(chunk: int) -> slice:
     return slice(chunk * _PRINT, (chunk + 1) * _PRINT)
 
 
-def _scan(session: Session, wanted: Sequence[tuple[int, Sequence[int]]]) -> dict[int, bytes]:
-    """Fingerprints of some chunks of each allocation. One that cannot be read is left out."""
-    requests = [
-        Message("scan", memory=memory, chunks=chunks[at : at + _SLICE])
-        for memory, chunks in wanted
-        for at in range(0, len(chunks), _SLICE)
-    ]
-    parts: dict[int, list[bytes]] = {memory: [] for memory, _ in wanted}
-    for request, reply in zip(requests, session.call_each(requests), strict=True):
-        parts[request.memory].append(reply.text)
-    return {memory: b"".join(texts) for memory, texts in parts.items() if all(texts)}
-
-
 class Copier:
     def __init__(
-        self, records: Records, source: Session, destination: Session, carrier: Carrier
+        self, records: Records, source: Rehearsal, destination: Rehearsal, carrier: Carrier
     ) -> None:
-        self._records = records
-        self._source, self._destination = source, destination
+        self._source, self._destination = source.session, destination.session
+        self._source_has_room = source.has_room
         self._carrier = carrier
-        self._key = os.urandom(LIMITS["scan_key_size"])
+        key = os.urandom(LIMITS["scan_key_size"])
+        self._source_scanner = Scanner(records, source, key, is_source=True)
+        self._destination_scanner = Scanner(records, destination, key, is_source=False)
         self._scanned_contexts: set[int] = set()
         self._allocations: dict[int, Allocation] = {}
 
     def contexts_to_prepare(self, changes: Changes) -> set[int]:
-        """Following these changes would compile the fingerprint kernel for them."""
+        """Following these changes may compile the fingerprint kernel for them."""
         contexts = {record.context for record in changes.made if allocation_size(record) > SMALL}
         return contexts - self._scanned_contexts
 
@@ -126,21 +114,17 @@ class Copier:
             each.zeros = whole * each.chunks[-1] + last
             each.held = bytearray(each.zeros)
         if new and not paused and sum(a.size for a in self._allocations.values()) > STREAM_WORTHY:
-            self._carrier.open_stream()
+            self._carrier.open_stream(self._source_has_room)
 
     def _prepare_context(self, context: int, paused: bool) -> None:
-        request = Message("prepare_scan", context=context, key=self._key)
-        self._destination.post(request)
-        if not paused:
-            warm(self._source, scanner=self._records.live[context].devices[0])
         # If the source fails, the context has been freed, or the pause will find that out.
-        self._source.call(request)
-        if status := self._destination.collect().status:
-            raise driver_failure("building Crane's fingerprint kernel", status)
+        self._source_scanner.prepare(context, paused)
+        if status := self._destination_scanner.prepare(context, paused):
+            raise driver_failure("preparing to scan memory", status)
         self._scanned_contexts.add(context)
 
     def _scan_destination(self, wanted: list[tuple[int, Sequence[int]]]) -> dict[int, bytes]:
-        prints = _scan(self._destination, wanted)
+        prints = self._destination_scanner.scan(wanted)
         if len(prints) < len(wanted):
             raise CraneError("the destination's driver cannot read back the app's memory.")
         return prints
@@ -157,7 +141,7 @@ class Copier:
 
     def compare(self) -> list[Difference]:
         dirty = [(each, version) for each, version in self._dirty() if version is not None]
-        found = _scan(self._source, [(a.id, a.chunks) for a, _ in dirty if a.size > SMALL])
+        found = self._source_scanner.scan([(a.id, a.chunks) for a, _ in dirty if a.size > SMALL])
         differences = []
         for allocation, version in dirty:
             if allocation.size <= SMALL:

@@ -16,7 +16,8 @@ from crane.wire.profile import Device, query_code
 from crane.wire.session import Reply
 
 _BUILD_LOG = 0x1183
-_OUT_OF_MEMORY = (-4, -5, -6)
+OUT_OF_HOST_MEMORY = -6
+_OUT_OF_MEMORY = (-4, -5, OUT_OF_HOST_MEMORY)
 
 # By the image's type, the limits on each dimension of its extent.
 _IMAGE_LIMITS = {

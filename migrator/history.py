@@ -4,16 +4,18 @@ The shim keeps it among its devices' answers, from the commit of one move to the
 """
 
 import hashlib
+from functools import partial
 from typing import NamedTuple
 
 from crane.api import queries
-from crane.errors import DoesNotFit
+from crane.errors import CraneError, DoesNotFit
 from crane.migrator import programs
 from crane.migrator.compiler import Compiler, Probe, is_capability, spare_id
 from crane.migrator.records import Records
+from crane.migrator.rehearsal import Rehearsal
+from crane.proxy.disposable import CONTEXT
 from crane.wire.codec import Message, pack, pack_words, unpack
-from crane.wire.profile import Device, answer_key, query_code, split_devices
-from crane.wire.session import Session
+from crane.wire.profile import Device, answer_key, query_code
 
 _MEMORY = ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE")
 _NOW = 1 << 62
@@ -41,10 +43,10 @@ class Visit(NamedTuple):
 class History:
     def __init__(self, seen: list[Device], records: Records) -> None:
         self._seen, self._records = seen, records
-        self._source: Session | None = None
-        self._current: list[Device] = []
+        self._source: Rehearsal | None = None
         self._destination: list[Device] = []
         self._learnt: dict[int, bytes] = {}
+        self._unanswered: set[int] = set()
         self._compilers = {
             index: Compiler.decode(packet)
             for index, device in enumerate(seen)
@@ -62,12 +64,11 @@ class History:
                 _NOW, {name: device.number(name) for name in _MEMORY}
             )
 
-    def runs_on(self, source: Session) -> None:
+    def runs_on(self, source: Rehearsal) -> None:
         self._source = source
-        self._current = split_devices(source.call(Message("describe_devices")).answers)
         if not self._seen[0].raw("VISITS"):
             self._visits = {}
-        self._visit(self._current)
+        self._visit(source.devices)
 
     def goes_to(self, destination: list[Device]) -> None:
         """PoCL ends the process on too much local memory, which the app may have been promised."""
@@ -88,11 +89,14 @@ class History:
             known = self._compilers.get(index)
             target = destination[index % len(destination)] if destination else None
             alike = target and _compiles_alike(target, seen)
-            if alike and not known:
+            if (alike and not known) or index in self._unanswered:
                 continue
             tested = programs.tested_macros(build for build in builds if build.device == index)
             if not known:
-                known = self._compilers[index] = self._first_compiler(index, tested)
+                if not (known := self._first_compiler(index, tested)):
+                    self._unanswered.add(index)
+                    continue
+                self._compilers[index] = known
             elif new := {name for name in tested - known.macros.keys() if not is_capability(name)}:
                 self._extend(known, index, new)
             # The executor would go by the name, and leave the macros as they are.
@@ -104,34 +108,49 @@ class History:
                     "meaning. Upgrade Crane there."
                 )
 
-    def _first_compiler(self, index: int, tested: set[str]) -> Compiler:
-        seen, current = self._seen[index], self._device(index)
-        at_home = current and current.raw("DRIVER_IDENTITY") == seen.raw("DRIVER_IDENTITY")
-        return (self._ask(index, tested) if at_home else None) or Compiler.implied_by(seen)
+    def _first_compiler(self, index: int, tested: set[str]) -> Compiler | None:
+        """None if it cannot be asked now. An app may be suspended so, but not leave its driver."""
+        seen, source = self._seen[index], self._source
+        if source and source.device(index).raw("DRIVER_IDENTITY") == seen.raw("DRIVER_IDENTITY"):
+            if found := self._ask(source, index, tested):
+                return found
+            if not self._destination:
+                return None
+            if tested:
+                raise self._cannot_ask(source, tested)
+        # A shim of the first release keeps no compiler. Any other was suspended without one.
+        elif not source and tested and self._seen[0].raw("VISITS"):
+            raise DoesNotFit(
+                f"a program tests {min(tested)}, and its compiler could not be asked about that "
+                f"when the app was suspended. Resume it on {seen.name} first."
+            )
+        return Compiler.implied_by(seen)
 
     def _extend(self, known: Compiler, index: int, names: set[str]) -> None:
         """A program that tests these was built where the app is now, so that is what they are."""
-        if found := self._ask(index, names):
-            known.macros |= {name: found.macros[name] for name in names & found.macros.keys()}
-            known.driver = known.driver if known.driver == found.driver else b""
+        if not (source := self._source):
+            return
+        if not (found := self._ask(source, index, names)):
+            raise self._cannot_ask(source, names)
+        known.macros |= {name: found.macros[name] for name in names & found.macros.keys()}
+        known.driver = known.driver if known.driver == found.driver else b""
 
-    def _device(self, index: int) -> Device | None:
-        return self._current[index % len(self._current)] if self._current else None
+    @staticmethod
+    def _cannot_ask(source: Rehearsal, names: set[str]) -> CraneError:
+        return CraneError(
+            f"a program tests {min(names)}, and the compiler on {source.session.place.host} fails "
+            "when it is asked about that. Free some disk space and memory there."
+        )
 
-    def _ask(self, index: int, names: set[str]) -> Compiler | None:
-        source, device = self._source, self._device(index)
-        if not source or not device:
-            return None
-        # On a GPU another context costs time and memory, so one of the app's is tried first.
-        for record in self._records.live.values():
-            if record.op == "create_context" and index in record.devices:
-                if found := self._read(Probe(source, record.id, index), index, device, names):
-                    return found
-                break
+    def _ask(self, source: Rehearsal, index: int, names: set[str]) -> Compiler | None:
+        device, session = source.device(index), source.session
+        if source.is_possible:
+            probe = Probe(partial(source.run, index, anywhere=True), CONTEXT, 0)
+            return self._read(probe, index, device, names)
         context = spare_id()
-        source.call(Message("create_context", id=context, devices=[index]))
-        found = self._read(Probe(source, context, index), index, device, names)
-        source.call(Message("release", ids=[context]))
+        session.call(Message("create_context", id=context, devices=[index]))
+        found = self._read(Probe(session.call_each, context, index), index, device, names)
+        session.call(Message("release", ids=[context]))
         return found
 
     def _read(self, probe: Probe, index: int, device: Device, names: set[str]) -> Compiler | None:

@@ -86,7 +86,7 @@ class Move:
             destination, self._fit, self._replica = stage.open_destination(target, options.claim)
         self._carrier = Carrier(source, destination, options.bandwidth)
         stage.cleanup.callback(self._carrier.close)
-        self._copier = Copier(stage.records, source, destination, self._carrier)
+        self._copier = Copier(stage.records, stage.source, stage.destination, self._carrier)
         self._report = Report(
             source.place.host,
             destination.place.host,

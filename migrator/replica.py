@@ -1,24 +1,34 @@
 """The app's objects at the destination, kept in step with the records."""
 
 from collections import defaultdict
+from itertools import groupby
 
 from crane.errors import CraneError, DoesNotFit, Unreachable
 from crane.migrator.fit import Fit, driver_failure
 from crane.migrator.history import History
 from crane.migrator.launches import Trial
 from crane.migrator.records import Changes, Records, allocation_size
-from crane.wire.codec import Message
-from crane.wire.session import Session
+from crane.migrator.rehearsal import Rehearsal
+from crane.proxy.disposable import CONTEXT
+from crane.wire.codec import Message, decode_all
+from crane.wire.session import Reply, Session
 
 _MEMORY = ("create_buffer", "create_sub_buffer", "create_image")
 _USES = ("usage", "sub_group_query")
 _CLEAR_STEP = 256 << 20
+_BUILD_SECONDS = 3600
+
+
+def _for_disposable(request: Message) -> Message:
+    (moved,) = decode_all(request.encode())
+    moved.context = CONTEXT  # type: ignore[attr-defined]
+    return moved
 
 
 class Replica:
-    def __init__(self, records: Records, session: Session, fit: Fit, history: History) -> None:
+    def __init__(self, records: Records, end: Rehearsal, fit: Fit, history: History) -> None:
         self._records = records
-        self._session = session
+        self._end, self._session = end, end.session
         self._fit = fit
         self._history = history
         self._cold: list[Message] = []
@@ -32,6 +42,9 @@ class Replica:
             build.compiler = self._history.compiler(build.device)  # type: ignore[attr-defined]
         if changes.freed:
             self._session.call(Message("release", ids=changes.freed))
+        by_device = sorted(builds, key=self._device_of)
+        for build, reply in zip(by_device, self._rehearse(by_device), strict=False):
+            self._fit.check_outcome(build, reply)
         # Programs are the likelier to be refused, and memory the dearer to have made in vain.
         self._make([r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")])
         trials = self._fit.build_trials(builds)
@@ -59,7 +72,27 @@ class Replica:
         for record, reply in zip(records, self._session.call_each(records, window), strict=True):
             self._fit.check_outcome(record, reply)
 
+    def _rehearse(self, requests: list[Message]) -> list[Reply]:
+        """A destination in the app's own process compiles only what another has lived through."""
+        if self._session.place.route != "direct":
+            return []
+        replies: list[Reply] = []
+        for index, group in groupby(requests, self._device_of):
+            copies = [_for_disposable(request) for request in group]
+            if not (outcome := self._end.run(index, copies, seconds=_BUILD_SECONDS)):
+                raise CraneError(
+                    "the driver's compiler ended the process in which it was tried, and would end "
+                    "the app. Free some disk space and memory here, or choose another host."
+                )
+            replies += outcome
+        return replies
+
+    def _device_of(self, request: Message) -> int:
+        live = self._records.live
+        return int(request.device if request.op == "build" else live[request.context].devices[0])
+
     def _try(self, trials: list[Trial]) -> None:
+        self._rehearse([trial.request for trial in trials if trial.request.op == "probe_launch"])
         replies = self._session.call_each(trial.request for trial in trials)
         for trial, reply in zip(trials, replies, strict=True):
             if not trial.passes(reply):

@@ -11,6 +11,7 @@ from crane.migrator.fit import BeyondLimit, Fit
 from crane.migrator.history import History
 from crane.migrator.preemption import preemptible
 from crane.migrator.records import Records
+from crane.migrator.rehearsal import Rehearsal
 from crane.migrator.replica import Replica
 from crane.migrator.report import Meter
 from crane.migrator.watchdog import Watchdog
@@ -65,7 +66,8 @@ class Stage:
         if self.status.state == "suspended":
             raise CraneError("it is suspended. `crane resume` brings it back, on any host.")
         source = self.open(self.status.place)
-        self.history.runs_on(source)
+        self.source = Rehearsal(source, self.status.origin)
+        self.history.runs_on(self.source)
         return source
 
     def open_destination(
@@ -91,7 +93,8 @@ class Stage:
             self.control.call(place.directions([]))
         self.history.goes_to(devices)
         fit = Fit(self.records, self.seen, devices, self.history)
-        return session, fit, Replica(self.records, session, fit, self.history)
+        self.destination = Rehearsal(session, origin, devices)
+        return session, fit, Replica(self.records, self.destination, fit, self.history)
 
     def commit(self, pause: int) -> float:
         self.control.post_commit(pause, self.history.answers())

@@ -6,16 +6,13 @@ POCL_BINARY_SPECIALIZE_WG when asked for a binary, but reads that variable once.
 do the work, and the worker finds it in the cache that they share.
 """
 
-import os
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 
 from crane.api.messages import LIMITS
+from crane.proxy.disposable import CONTEXT, Drivers
 from crane.proxy.embedded import EmbeddedExecutor
-from crane.proxy.spawn import python_command
 from crane.wire.codec import Message, decode_all, unpack_words
 from crane.wire.profile import split_devices
 
@@ -27,7 +24,7 @@ _SMALL_GRID = 65535
 class Warmer:
     def __init__(self, executor: EmbeddedExecutor, libraries: str, restriction: str) -> None:
         self._executor = executor
-        self._command = python_command("crane.proxy.warm", libraries, restriction)
+        self._drivers = Drivers(libraries, restriction)
         self._devices = split_devices(executor.call(Message("describe_devices")).answers)
         self._deadline = 0.0
 
@@ -43,13 +40,13 @@ class Warmer:
         self._deadline = time.monotonic() + min(seconds, PATIENCE_SECONDS)
         if scanner is not None:
             key = bytes(LIMITS["scan_key_size"])
-            self._run_helper(scanner, "", [Message("prepare_scan", context=1, key=key)])
+            self._run_helper(scanner, "", [Message("prepare_scan", context=CONTEXT, key=key)])
 
         work: dict[tuple[int, str], list[Message]] = defaultdict(list)
         for packet, usage in launches:
             (build,) = decode_all(packet)
             shapes = {self._shape(build.context, launch) for launch in decode_all(usage)} - {""}
-            build.context, build.inputs = 1, ()  # type: ignore[attr-defined]
+            build.context, build.inputs = CONTEXT, ()  # type: ignore[attr-defined]
             # One process makes small grids or large ones, and not both.
             for small in (False, True):
                 if names := ",".join(sorted(s for s in shapes if s.endswith("grid") == small)):
@@ -73,35 +70,6 @@ class Warmer:
 
     def _run_helper(self, device: int, shapes: str, requests: list[Message]) -> None:
         number = self._devices[device % len(self._devices)].number("DEVICE_NUMBER")
-        opening = [
-            Message("select_devices", selector=str(number)),
-            Message("create_context", id=1, devices=[0]),
-        ]
-        if (left := self._deadline - time.monotonic()) <= 0:
-            return
-        try:
-            subprocess.run(
-                self._command,
-                input=b"".join(message.encode() for message in opening + requests),
-                env=os.environ | ({"POCL_BINARY_SPECIALIZE_WG": shapes} if shapes else {}),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=left,
-            )
-        except subprocess.TimeoutExpired:
-            return
-
-
-def main() -> None:
-    # The worker may end first, and then nobody is left to enforce the time limit.
-    import signal
-
-    signal.alarm(PATIENCE_SECONDS)
-    executor = EmbeddedExecutor("", sys.argv[1], sys.argv[2])
-    for message in decode_all(sys.stdin.buffer.read()):
-        executor.call(message)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+        if (left := self._deadline - time.monotonic()) > 0:
+            variables = {"POCL_BINARY_SPECIALIZE_WG": shapes} if shapes else {}
+            self._drivers.run(number, b"".join(map(Message.encode, requests)), left, **variables)

@@ -154,6 +154,10 @@ class Worker:
             from crane.proxy.warm import Warmer
 
             return Warmer(self._executor, *self._drivers).warm
+        if op == "rehearse":
+            from crane.proxy.disposable import Drivers
+
+            return Drivers(*self._drivers).rehearse
         if op not in ("listen", "dial", "push", "receive", "close"):
             raise CraneError(f"a worker cannot be asked to {op}.")
         if not self._bulk:

@@ -125,7 +125,8 @@ MESSAGES = [
 
     # A migrator's view of memory: root allocations as plain bytes, images as packed pixels.
     Message(60, "versions", EXECUTOR),
-    Message(61, "prepare_scan", EXECUTOR, context=NUMBER, key=BYTES),
+    # Replies with the method that it has taken.
+    Message(61, "prepare_scan", EXECUTOR, context=NUMBER, key=BYTES, method=NUMBER, binary=BYTES),
     Message(62, "scan", EXECUTOR, memory=NUMBER, chunks=WORDS),
     Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER),
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
@@ -133,6 +134,7 @@ MESSAGES = [
     Message(66, "probe_launch", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE,
             offset=TRIPLE, source=BYTES, options=BYTES, constant_sizes=WORDS, value_size=NUMBER),
     Message(67, "settle", EXECUTOR),
+    Message(68, "headroom", EXECUTOR, size=NUMBER),  # fails unless so much memory could be had
 
     # Between a shim and its keeper. A note is Python's own, and the shim only keeps it.
     # An app that enrols again, after a checkpoint, brings its note.
@@ -188,6 +190,9 @@ ENUMS = {
     "stage": ["build", "compile", "load"],
     # What a kernel's parameter is, and what a launch passes for it.
     "argument": ["unset", "value", "local", "memory", "read_only", "sampler", "image", "unknown"],
+    # How fingerprints are taken. The first three use the kernel, and `export` replies with its
+    # binary. The others hash on the host, as a CPU device does whatever it is asked.
+    "scan_method": ["compile", "binary", "export", "read_back", "in_place"],
     # Why a control request was turned down.
     "refusal": ["none", "version", "moving", "building", "deadline", "expired", "lost", "failed"],
 }

@@ -146,6 +146,7 @@ OWN_KEYS = {
     "VISITS": 0xC005,  # the models on which the app has run
     "LOCAL_MEMORY_LIMIT": 0xC006,  # for the shim to enforce, where the driver does not
     "PINS_MACROS": 0xC007,  # absent from a worker of the first release
+    "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `rehearse`
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

@@ -35,7 +35,7 @@ def _complete(session: Session, device: Device, index: int) -> None:
     for key, (flags, type) in FORMAT_KEYS.items():
         reply = session.call(Message("image_formats", context=context, flags=flags, type=type))
         device.answers[key] = reply.text
-    probe = Probe(session, context, index)
+    probe = Probe(session.call_each, context, index)
     if compiler := probe.read(device):
         device.answers[query_code("COMPILER")] = compiler.encode()
     device.answers[KERNEL_LIMIT] = probe.kernel_limit or device.raw("DEVICE_MAX_WORK_GROUP_SIZE")

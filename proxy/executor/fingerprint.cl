@@ -1,6 +1,7 @@
 /*
  * A keyed 128-bit fingerprint of each listed chunk: NH, as in UMAC, twice, with the key shifted by
  * one block the second time. NH is a sum, so any number of lanes gives the same bits.
+ * So does fingerprint.c, which must change with this.
  */
 #define BLOCK 64
 
@@ -26,10 +27,6 @@ fingerprint(global const uchar *data, ulong size, global const ulong *chunks,
 
     data += start;
     for (uint i = lane; i < whole; i += LANES) {
-#ifdef __x86_64__
-        /* The processor's own prefetching stops at the end of each page. */
-        __builtin_prefetch(data + i * BLOCK + 4096, 0, 2);
-#endif
         uint16 block = vload16(i, (global const uint *)data);
         first += nh(block, key + 16 * i);
         second += nh(block, key + 16 * i + 16);

@@ -124,6 +124,7 @@ struct job *run_describe_devices(struct client *client, const struct message *me
                     text_bytes(device->identity));
         send_answer(client, message->tag, answer_key(CRANE_DEVICE_NUMBER, index), BYTES_OF(number));
         send_answer(client, message->tag, answer_key(CRANE_PINS_MACROS, index), text_bytes("1"));
+        send_answer(client, message->tag, answer_key(CRANE_SCANS_ON_HOST, index), text_bytes("1"));
     }
     send_reply(client, message->tag, (struct reply_fields){.value = executor->selected_count});
     return NULL;

@@ -1,7 +1,8 @@
-/* Fingerprints of memory, computed on the device, so that only they cross the bus. */
+/* Fingerprints of memory: from a kernel, so that only they cross the bus, or from the host. */
 #include <stdio.h>
 
 #include "fingerprint.cl.h"
+#include "proxy/executor/fingerprint.h"
 #include "proxy/executor/slice.h"
 
 /* An image is scanned as packed pixels, this many chunks at a time. */
@@ -9,6 +10,9 @@
 #define GPU_LANES 32
 
 struct scanner {
+    enum scan_method method;
+    char host_key[SCAN_KEY_SIZE];
+    /* The rest is for the kernel. */
     cl_program program;
     cl_kernel kernel;
     size_t lanes;
@@ -93,6 +97,62 @@ static cl_int scan_image(struct slice *slice, struct scanner *scanner, struct by
     return status;
 }
 
+/* A slice has its own copy of the key, since another migrator may replace the scanner under it. */
+static void hash_input(struct slice *slice, struct bytes data)
+{
+    fingerprint_chunks(data, bytes_from(buffer_bytes(&slice->input), SCAN_KEY_SIZE),
+                       slice->input.data, slice->result.data);
+}
+
+struct native_arguments {
+    void *data; /* a cl_mem, which the driver replaces by its address */
+    struct slice *slice;
+};
+
+static void CL_CALLBACK hash_in_place(void *argument)
+{
+    const struct native_arguments *arguments = argument;
+    hash_input(arguments->slice, (struct bytes){arguments->data, arguments->slice->memory->size});
+}
+
+/* A native kernel takes its turn in the queue like any other, and copies nothing. */
+static cl_int scan_in_place(struct slice *slice, struct bytes chunks)
+{
+    struct native_arguments arguments = {slice->memory->handle, slice};
+    const void *place = &arguments.data;
+    buffer_add(&slice->input, chunks);
+    if (slice->input.failed)
+        return CL_OUT_OF_HOST_MEMORY;
+    return CL(clEnqueueNativeKernel, slice->queue, hash_in_place, &arguments, sizeof(arguments), 1,
+              &slice->memory->handle, &place, 0, NULL, NULL);
+}
+
+static void hash_staging(struct slice *slice)
+{
+    hash_input(slice, buffer_bytes(&slice->staging));
+}
+
+static cl_int scan_read_back(struct slice *slice, struct bytes chunks)
+{
+    size_t count = word_count(chunks), size = count * CHUNK_SIZE;
+    if (!slice_may_allocate(size) || !buffer_reserve(&slice->staging, size))
+        return CL_OUT_OF_HOST_MEMORY;
+    for (uint64_t i = 0; i < count; i++)
+        buffer_add_word(&slice->input, i);
+    cl_int status = slice->input.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
+    for (size_t first = 0, next = 1; first < count && !status; first = next++) {
+        while (next < count && word_at(chunks, next) == word_at(chunks, next - 1) + 1)
+            next++;
+        size_t offset = word_at(chunks, first) * CHUNK_SIZE;
+        size_t run[] = {offset, MIN((next - first) * CHUNK_SIZE, slice->memory->size - offset)};
+        status = enqueue_runs(slice->memory, BYTES_OF(run),
+                              slice->staging.data + slice->staging.size, false);
+        slice->staging.size += run[1];
+    }
+    slice->digest = hash_staging;
+    return status;
+}
+
 /* Chunks ascend, so that an allocation's short last chunk is also the last one staged. */
 static cl_int scan(struct slice *slice, struct bytes chunks)
 {
@@ -109,6 +169,12 @@ static cl_int scan(struct slice *slice, struct bytes chunks)
     if (!buffer_reserve(&slice->result, count * FINGERPRINT_SIZE))
         return CL_OUT_OF_HOST_MEMORY;
     slice->result.size = count * FINGERPRINT_SIZE;
+    if (!scanner->kernel) {
+        buffer_add(&slice->input, BYTES_OF(scanner->host_key));
+        return scanner->method == SCAN_METHOD_IN_PLACE && memory->type == CL_MEM_OBJECT_BUFFER
+                   ? scan_in_place(slice, chunks)
+                   : scan_read_back(slice, chunks);
+    }
     if (memory->type != CL_MEM_OBJECT_BUFFER)
         return scan_image(slice, scanner, chunks);
     buffer_add(&slice->input, chunks);
@@ -127,25 +193,48 @@ struct job *run_scan(struct client *client, const struct message *message)
 struct prepare_job {
     struct job job;
     struct scanner *scanner;
-    char key[SCAN_KEY_SIZE];
+    struct buffer binary;
 };
 
-static cl_int build_scanner(struct scanner *scanner, const struct context *context)
+/* From the binary if there is one, and otherwise from the source. */
+static cl_int build_kernel(struct scanner *scanner, const struct context *context,
+                           struct bytes binary)
 {
     const char *source = fingerprint_cl;
+    const unsigned char *code = binary.data;
+    cl_device_id device = context->device->id;
     char options[64];
     cl_int status;
-    /* A GPU needs neighbouring work-items to read neighbouring blocks. A CPU needs the opposite. */
     size_t largest = 1;
-    CL_GET(clGetDeviceInfo, context->device->id, CL_DEVICE_MAX_WORK_GROUP_SIZE, largest);
-    scanner->lanes = context->device->type & CL_DEVICE_TYPE_CPU ? 1 : MIN(largest, GPU_LANES);
+    CL_GET(clGetDeviceInfo, device, CL_DEVICE_MAX_WORK_GROUP_SIZE, largest);
+    scanner->lanes = MIN(largest, GPU_LANES);
     snprintf(options, sizeof(options), "-w -DLANES=%zu -DCHUNK_SIZE=%zu", scanner->lanes,
              CHUNK_SIZE);
-    scanner->program = CL(clCreateProgramWithSource, context->handle, 1, &source, NULL, &status);
+    scanner->program =
+        binary.size ? CL(clCreateProgramWithBinary, context->handle, 1, &device, &binary.size,
+                         &code, NULL, &status)
+                    : CL(clCreateProgramWithSource, context->handle, 1, &source, NULL, &status);
     if (!status)
-        status = CL(clBuildProgram, scanner->program, 1, &context->device->id, options, NULL, NULL);
+        status = CL(clBuildProgram, scanner->program, 1, &device, options, NULL, NULL);
     if (!status)
         scanner->kernel = CL(clCreateKernel, scanner->program, "fingerprint", &status);
+    return status;
+}
+
+static cl_int compile_to_binary(const struct context *context, struct buffer *binary)
+{
+    struct scanner *scanner = calloc(1, sizeof(*scanner));
+    size_t size = 0;
+    cl_int status =
+        scanner ? build_kernel(scanner, context, (struct bytes){0}) : CL_OUT_OF_HOST_MEMORY;
+    if (!status)
+        status = CL_GET(clGetProgramInfo, scanner->program, CL_PROGRAM_BINARY_SIZES, size);
+    if (!status && !buffer_reserve(binary, size))
+        status = CL_OUT_OF_HOST_MEMORY;
+    if (!status)
+        status = CL_GET(clGetProgramInfo, scanner->program, CL_PROGRAM_BINARIES, binary->data);
+    binary->size = status ? 0 : size;
+    scanner_free(scanner);
     return status;
 }
 
@@ -156,37 +245,58 @@ static cl_mem new_buffer(const struct context *context, size_t size, void *initi
                         initial, status);
 }
 
-static void wait_prepare(struct job *base)
+static cl_int prepare_kernel(struct scanner *scanner, const struct context *context,
+                             struct buffer *binary)
 {
-    struct prepare_job *job = (struct prepare_job *)base;
-    const struct context *context = (struct context *)base->subject;
-    struct scanner *scanner = job->scanner = calloc(1, sizeof(*scanner));
-    cl_int *status = &base->status;
-    *status = scanner ? build_scanner(scanner, context) : CL_OUT_OF_HOST_MEMORY;
-    if (*status)
-        return;
-    scanner->key = new_buffer(context, SCAN_KEY_SIZE, job->key, status);
-    scanner->chunks = new_buffer(context, MAX_SCAN_CHUNKS * sizeof(uint64_t), NULL, status);
-    scanner->results = new_buffer(context, MAX_SCAN_CHUNKS * FINGERPRINT_SIZE, NULL, status);
-    if (*status)
-        return;
+    /* An export goes on to do just what the executor that gets the binary will. */
+    cl_int status =
+        scanner->method == SCAN_METHOD_EXPORT ? compile_to_binary(context, binary) : CL_SUCCESS;
+    if (!status && scanner->method != SCAN_METHOD_COMPILE && !binary->size)
+        status = CL_INVALID_BINARY;
+    if (!status)
+        status = build_kernel(scanner, context, buffer_bytes(binary));
+    scanner->key = new_buffer(context, SCAN_KEY_SIZE, scanner->host_key, &status);
+    scanner->chunks = new_buffer(context, MAX_SCAN_CHUNKS * sizeof(uint64_t), NULL, &status);
+    scanner->results = new_buffer(context, MAX_SCAN_CHUNKS * FINGERPRINT_SIZE, NULL, &status);
+    if (status)
+        return status;
     /* The first launch may compile, and none of the app's commands should wait behind that. */
     uint64_t chunk = 0;
     char result[FINGERPRINT_SIZE];
-    *status = enqueue_scan(scanner, context->own_queue, scanner->key, SCAN_KEY_SIZE,
-                           BYTES_OF(chunk), result);
+    status = enqueue_scan(scanner, context->own_queue, scanner->key, SCAN_KEY_SIZE, BYTES_OF(chunk),
+                          result);
     cl_int finished = finish_queue(context, context->own_queue);
-    *status = *status ? *status : finished;
+    return status ? status : finished;
+}
+
+static void wait_prepare(struct job *base)
+{
+    struct prepare_job *job = (struct prepare_job *)base;
+    if (job->scanner->method < SCAN_METHOD_READ_BACK)
+        base->status = prepare_kernel(job->scanner, (struct context *)base->subject, &job->binary);
 }
 
 static void end_prepare(struct job *base)
 {
+    struct prepare_job *job = (struct prepare_job *)base;
     struct context *context = (struct context *)base->subject;
-    struct scanner *made = ((struct prepare_job *)base)->scanner;
-    scanner_free(base->status ? made : context->scanner);
+    struct reply_fields fields = {base->status, job->scanner->method};
+    if (!base->status && job->scanner->method == SCAN_METHOD_EXPORT)
+        fields.text = buffer_bytes(&job->binary);
+    send_reply(base->client, base->tag, fields);
+    scanner_free(base->status ? job->scanner : context->scanner);
     if (!base->status)
-        context->scanner = made;
-    send_reply(base->client, base->tag, (struct reply_fields){.status = base->status});
+        context->scanner = job->scanner;
+    buffer_free(&job->binary);
+}
+
+static enum scan_method choose_method(const struct device *device, uint64_t wanted)
+{
+    cl_device_exec_capabilities capabilities = 0;
+    if (!(device->type & CL_DEVICE_TYPE_CPU))
+        return (enum scan_method)MIN(wanted, SCAN_METHOD_READ_BACK);
+    CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_EXECUTION_CAPABILITIES, capabilities);
+    return capabilities & CL_EXEC_NATIVE_KERNEL ? SCAN_METHOD_IN_PLACE : SCAN_METHOD_READ_BACK;
 }
 
 struct job *run_prepare_scan(struct client *client, const struct message *message)
@@ -195,9 +305,18 @@ struct job *run_prepare_scan(struct client *client, const struct message *messag
     struct context *context = object_find(client->executor, fields->context, KIND_CONTEXT);
     if (!context || fields->key.size != SCAN_KEY_SIZE)
         return reply(client, message, context ? CL_INVALID_VALUE : CL_INVALID_CONTEXT);
+    struct scanner *scanner = calloc(1, sizeof(*scanner));
+    if (!scanner)
+        return reply(client, message, CL_OUT_OF_HOST_MEMORY);
+    scanner->method = choose_method(context->device, fields->method);
+    memcpy(scanner->host_key, fields->key.data, SCAN_KEY_SIZE);
     struct prepare_job *job =
         job_new(client, message, sizeof(*job), context, wait_prepare, end_prepare);
-    if (job)
-        memcpy(job->key, fields->key.data, SCAN_KEY_SIZE);
-    return (struct job *)job;
+    if (!job) {
+        scanner_free(scanner);
+        return NULL;
+    }
+    job->scanner = scanner;
+    buffer_add(&job->binary, fields->binary);
+    return &job->job;
 }

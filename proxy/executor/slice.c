@@ -1,6 +1,15 @@
 #include "proxy/executor/slice.h"
 
+#include "crane/wire/util/headroom.h"
 #include "proxy/executor/command.h"
+
+/* Drivers abort when a small allocation of their own fails, so a migrator leaves them this. */
+#define DRIVER_RESERVE ((size_t)4 << 20)
+
+bool slice_may_allocate(size_t size)
+{
+    return has_headroom((struct headroom){.bytes = size + DRIVER_RESERVE});
+}
 
 static void wait_slice(struct job *job)
 {
@@ -8,6 +17,8 @@ static void wait_slice(struct job *job)
     cl_int status =
         slice->done ? await_event(slice->done) : finish_queue(slice->memory->context, slice->queue);
     job->status = job->status ? job->status : status;
+    if (!job->status && slice->digest)
+        slice->digest(slice);
 }
 
 static void end_slice(struct job *job)
@@ -27,6 +38,7 @@ static void end_slice(struct job *job)
     send_reply(job->client, job->tag, (struct reply_fields){job->status, .text = result});
     buffer_free(&slice->input);
     buffer_free(&slice->result);
+    buffer_free(&slice->staging);
 }
 
 static cl_int follow_writers(struct executor *executor, struct slice *slice)
@@ -151,7 +163,8 @@ struct job *run_fetch(struct client *client, const struct message *message)
     if (size == SIZE_MAX)
         return slice_submit(slice, CL_INVALID_VALUE);
     if (!host) {
-        if (!buffer_reserve(&slice->result, size))
+        /* The reply is a second copy. */
+        if (!slice_may_allocate(2 * size) || !buffer_reserve(&slice->result, size))
             return slice_submit(slice, CL_OUT_OF_HOST_MEMORY);
         slice->result.size = size;
         host = slice->result.data;
@@ -225,6 +238,12 @@ struct job *run_versions(struct client *client, const struct message *message)
                (struct reply_fields){pairs.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS,
                                      .text = buffer_bytes(&pairs)});
     return NULL;
+}
+
+struct job *run_headroom(struct client *client, const struct message *message)
+{
+    bool enough = has_headroom((struct headroom){.bytes = message->headroom.size});
+    return reply(client, message, enough ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY);
 }
 
 /* A queue's first command may start threads or load code. That should not fall in the pause. */

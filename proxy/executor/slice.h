@@ -14,12 +14,17 @@ struct slice {
     cl_command_queue queue;
     uint64_t settles; /* the app's commands up to this version precede it */
     cl_event done;
-    struct buffer input, result;
+    struct buffer input, result, staging;
+    /* If set, it makes the result once the commands have succeeded. It runs with no lock. */
+    void (*digest)(struct slice *slice);
 };
 
 /* On failure, replies and returns NULL. Enqueue on slice->queue, then submit. */
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t memory);
 struct job *slice_submit(struct slice *slice, cl_int status);
+
+/* Whether a slice may take this much of the host's memory, and leave the driver enough. */
+bool slice_may_allocate(size_t size);
 
 /* Runs are pairs of words, an offset and a size. Their bytes lie end to end in `host`. */
 cl_int enqueue_runs(const struct memory *memory, struct bytes runs, char *host, bool writing);
