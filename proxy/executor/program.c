@@ -182,6 +182,7 @@ struct build_job {
     struct target target;
     struct buffer recipe, compiler, inputs;
     struct buffer native, native_identity, identity;
+    bool only_loads;
     cl_program program;
 };
 
@@ -195,6 +196,7 @@ static void wait_build(struct job *base)
         return;
     }
     const struct recipe_fields *recipe = &message.recipe;
+    job->only_loads = recipe->form == FORM_BINARY && recipe->stage == STAGE_LOAD;
     buffer_add(&job->identity, text_bytes(job->target.device->identity));
     add_pins(&job->identity, job->target, buffer_bytes(&job->recipe), 0);
     if (job->identity.failed || job->compiler.failed) {
@@ -225,18 +227,21 @@ static void destroy_build(struct executor *executor, struct object *object)
     buffer_free(&build->identity);
 }
 
-static void describe_build(struct client *client, uint64_t tag, struct build *build, bool built)
+static void describe_build(const struct build_job *job, const struct build *build)
 {
+    struct client *client = job->job.client;
+    uint64_t tag = job->job.tag;
     cl_program program = build->handle;
     cl_device_id device = build->device->id;
     cl_program_binary_type type = CL_PROGRAM_BINARY_TYPE_NONE;
     ANSWER_INFO(client, tag, CL_PROGRAM_BUILD_LOG, clGetProgramBuildInfo, program, device,
                 CL_PROGRAM_BUILD_LOG);
-    if (!built)
+    if (job->job.status)
         return;
     CL(clGetProgramBuildInfo, program, device, CL_PROGRAM_BINARY_TYPE, sizeof(type), &type, NULL);
     send_answer(client, tag, CL_PROGRAM_BINARY_TYPE, BYTES_OF(type));
-    if (type != CL_PROGRAM_BINARY_TYPE_EXECUTABLE)
+    /* Intel's CPU runtime crashes when asked for the kernels of a binary that is not yet built. */
+    if (type != CL_PROGRAM_BINARY_TYPE_EXECUTABLE || job->only_loads)
         return;
     ANSWER_INFO(client, tag, CL_PROGRAM_KERNEL_NAMES, clGetProgramInfo, program,
                 CL_PROGRAM_KERNEL_NAMES);
@@ -255,7 +260,7 @@ static void end_build(struct job *base)
         build->handle = job->program;
         build->identity = job->identity;
         job->identity = (struct buffer){0};
-        describe_build(base->client, base->tag, build, !base->status);
+        describe_build(job, build);
         base->status = object_add(base->client->executor, build, job->id, base->status);
     } else if (!base->status) {
         base->status = CL_OUT_OF_HOST_MEMORY;
