@@ -138,6 +138,12 @@ class Control:
             Place.decode(state.place_note),
         )
 
+    def builds(self) -> tuple[dict[int, bytes], list[Message]]:
+        """The devices' answers, and the recipes. A shim of the first release gives neither."""
+        before = self.call(Message("status", version=messages.VERSION, builds=1))[1]
+        answers = {each.key: each.value for each in before if each.op == "answer"}
+        return answers, [each for each in before if each.op == "build"]
+
     def begin_move(self) -> dict[int, bytes]:
         """Keeps other migrators out. Returns the answers of the devices as the app sees them."""
         answers = self.call(Message("begin_move"))[1]

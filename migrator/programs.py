@@ -24,15 +24,28 @@ def _default_language(device: Device) -> str:
     return "-cl-std=CL3.0 " if device.is_pocl and major.isdecimal() and int(major) >= 6 else ""
 
 
+def _variables_in(form: str, recipe: Message, device: Device) -> list[str]:
+    if form == "binary":
+        return program_scan.program_variables_in_binary(recipe.text)
+    if form == "il":
+        return program_scan.program_variables_in_il(recipe.text)
+    options = recipe.options.decode(errors="replace")
+    options = options if "-cl-std" in options else _default_language(device) + options
+    return program_scan.program_variables_in_source(recipe.text, options)
+
+
+def has_variables(build: Message, device: Device) -> bool:
+    return any(_variables_in(*each, device) for each in ingredients(build.recipe))
+
+
 def check_state_is_readable(build: Message, device: Device) -> None:
     for form, recipe in ingredients(build.recipe):
-        variables = []
-        if form == "source":
-            options = recipe.options.decode(errors="replace")
-            options = options if "-cl-std" in options else _default_language(device) + options
-            variables = program_scan.program_variables_in_source(recipe.text, options)
-        elif form == "il":
-            variables = program_scan.program_variables_in_il(recipe.text)
+        variables = _variables_in(form, recipe, device)
+        if form == "binary" and variables == [program_scan.UNREADABLE]:
+            raise DoesNotFit(
+                "a program came from a foreign binary of a kind that Crane cannot read, and may "
+                "have program-scope variables. Have the app build from source under Crane."
+            )
         if variables:
             raise DoesNotFit(
                 f'a program has the program-scope variable "{printable(variables[0])}", whose '

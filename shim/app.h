@@ -99,6 +99,9 @@ struct app {
     struct list *release_callbacks; /* set while the app releases something */
     pthread_cond_t callback_due;
 
+    /* binary.c */
+    bool warned_of_binary;
+
     /* trace.c */
     int trace;
     struct buffer trace_lines;

@@ -3,6 +3,27 @@
 #include "shim/link.h"
 #include "shim/program.h"
 
+/* An envelope has one inside if its program was linked from one. */
+static bool has_foreign_binary(struct bytes recipes, size_t depth)
+{
+    for (struct message each; packet_take(&recipes, &each) && each.op == OP_RECIPE;) {
+        if (each.recipe.form == FORM_BINARY ||
+            (depth < MAX_RECIPE_DEPTH && has_foreign_binary(each.recipe.inputs, depth + 1)))
+            return true;
+    }
+    return false;
+}
+
+void warn_of_foreign_binary(const struct build *build)
+{
+    if (app.warned_of_binary || !has_foreign_binary(buffer_bytes(&build->recipe), 0))
+        return;
+    app.warned_of_binary = true;
+    complain("warning: this app has loaded a program binary that was not made under Crane, so it "
+             "can move only to the same device and driver. To free it, delete its cache of "
+             "compiled kernels and start it again.");
+}
+
 static cl_int load_foreign(struct build *build, struct bytes binary)
 {
     /* The recipe names the driver that took it, which is where the app can go from now on. */

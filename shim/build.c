@@ -65,8 +65,21 @@ cl_int build_run(struct build *build, struct build_fields fields)
     if (!status) {
         build->status = CL_BUILD_SUCCESS;
         build->binary_type = (cl_uint)answers_number(&build->answers, CL_PROGRAM_BINARY_TYPE);
+        warn_of_foreign_binary(build);
     }
     return status;
+}
+
+void list_builds(struct buffer *packets)
+{
+    const struct build *build;
+    for (size_t cursor = 0; (build = map_next(&app.by_id, &cursor));) {
+        if (build->object.kind != KIND_BUILD)
+            continue;
+        struct build_fields fields = {.device = build->device->index,
+                                      .recipe = buffer_bytes(&build->recipe)};
+        packet_encode(packets, &(struct message){OP_BUILD, .build = fields}, NULL);
+    }
 }
 
 static cl_int choose_devices(const struct device_list *all, cl_uint count,

@@ -13,6 +13,7 @@
 #include "shim/clock.h"
 #include "shim/keeper.h"
 #include "shim/link.h"
+#include "shim/program.h"
 #include "shim/queue.h"
 #include "shim/trace.h"
 
@@ -49,6 +50,13 @@ static enum state current_state(void)
     return gate_is_closed() ? STATE_PAUSED : app.moving ? STATE_MOVING : STATE_RUNNING;
 }
 
+static void list_answers(struct buffer *packets, uint64_t tag)
+{
+    struct message answer = {.op = OP_ANSWER, .tag = tag};
+    for (size_t i = 0; answers_next(&app.profile, &i, &answer.answer.key, &answer.answer.value);)
+        packet_encode(packets, &answer, NULL);
+}
+
 static enum refusal on_status(struct controller *controller, const struct message *message)
 {
     controller->value = WIRE_VERSION;
@@ -63,6 +71,10 @@ static enum refusal on_status(struct controller *controller, const struct messag
         .place_note = buffer_bytes(&app.place_note),
         .device = app.link ? buffer_bytes(&app.link->device_name) : (struct bytes){0},
     };
+    if (message->status.builds) {
+        list_answers(&controller->out, message->tag);
+        list_builds(&controller->out);
+    }
     packet_encode(&controller->text, &(struct message){OP_STATE, .state = state}, NULL);
     return REFUSAL_NONE;
 }
@@ -77,9 +89,7 @@ static enum refusal on_begin_move(struct controller *controller, const struct me
         return REFUSAL_FAILED;
     }
     app.moving = controller->moves = true;
-    struct message answer = {.op = OP_ANSWER, .tag = message->tag};
-    for (size_t i = 0; answers_next(&app.profile, &i, &answer.answer.key, &answer.answer.value);)
-        packet_encode(&controller->out, &answer, NULL);
+    list_answers(&controller->out, message->tag);
     return REFUSAL_NONE;
 }
 

@@ -148,7 +148,8 @@ MESSAGES = [
     Message(75, "silence", OTHER, place_note=BYTES, control=BYTES),
 
     # The shim's control socket.
-    Message(80, "status", CONTROL, version=NUMBER),
+    # With `builds`, the devices' answers and each build's device and recipe come before the reply.
+    Message(80, "status", CONTROL, version=NUMBER, builds=NUMBER),
     Message(81, "begin_move", CONTROL),
     Message(82, "records", CONTROL, after=NUMBER),
     Message(83, "pace", CONTROL, shallow=NUMBER, throttle=NUMBER, hold_builds=NUMBER),

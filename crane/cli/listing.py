@@ -40,11 +40,15 @@ def add_ps_arguments(parser: ArgumentParser) -> None:
     values.add_json(parser)
 
 
+def _table(apps: list["crane.AppInfo"]) -> str:
+    return format_table(apps, [*_APP, *["blocker"] * any(app.blocker for app in apps)])
+
+
 def _watch(options: Namespace) -> None:
     shown = None
     while True:
         if (apps := crane.list_apps(options.host)) != shown:
-            table = format_table(apps, _APP)
+            table = _table(apps)
             if options.json:
                 print_json(apps, indent=None)
             else:
@@ -59,7 +63,7 @@ def ps(options: Namespace) -> None:
     elif options.json:
         print_json(crane.list_apps(options.host))
     else:
-        print_table(crane.list_apps(options.host), _APP)
+        print(_table(crane.list_apps(options.host)))
 
 
 def add_devices_arguments(parser: ArgumentParser) -> None:

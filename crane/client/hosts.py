@@ -7,6 +7,7 @@ from typing import Any
 from crane.errors import UsageError
 from crane.migrator import apps
 from crane.migrator import drain as draining
+from crane.migrator.blockers import blocker_of
 from crane.migrator.drain import DrainReport
 from crane.migrator.pools import settings
 from crane.migrator.pools.market import devices_at
@@ -26,6 +27,7 @@ class AppInfo:
     host: str | None
     device: str | None
     device_bytes: int
+    blocker: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,13 @@ class DeviceInfo:
 
 
 def _describe(app: apps.App) -> AppInfo:
-    if not (status := app.status) or status.state == "suspended":
-        return AppInfo(app.name, app.pid, status.state if status else "stopped", None, None, 0)
-    return AppInfo(
-        app.name, app.pid, status.state, status.place.host, status.device, status.device_bytes
-    )
+    if not (status := app.status):
+        return AppInfo(app.name, app.pid, "stopped", None, None, 0)
+    blocker = blocker_of(app)
+    if status.state == "suspended":
+        return AppInfo(app.name, app.pid, status.state, None, None, 0, blocker)
+    where = status.place.host, status.device, status.device_bytes
+    return AppInfo(app.name, app.pid, status.state, *where, blocker)
 
 
 def list_apps(host: str | None = None) -> list[AppInfo]:
@@ -55,7 +59,7 @@ def list_apps(host: str | None = None) -> list[AppInfo]:
     where = Host.parse(host) if host else None
     if where and where != LOCAL:
         names = [field.name for field in fields(AppInfo)]
-        rows = (row | {"host": str(where)} for row in request(where, "apps"))
+        rows = (row | {"host": str(where), "blocker": None} for row in request(where, "apps"))
         return [AppInfo(*(row[name] for name in names)) for row in rows]
     return [app for app in map(_describe, apps.list_apps()) if not where or app.host == "local"]
 

@@ -5,12 +5,14 @@ so a move would reset them. Drivers misreport their size, which leaves reading t
 loses data while a false alarm only refuses a move, so doubt counts as a variable.
 """
 
+from crane.migrator.program_scan.binary import program_variables_in_binary
 from crane.migrator.program_scan.doubt import UNREADABLE
 from crane.migrator.program_scan.source import program_variables_in_source, tested_macros, uses_fp64
 from crane.migrator.program_scan.spirv import program_variables_in_il
 
 __all__ = [
     "UNREADABLE",
+    "program_variables_in_binary",
     "program_variables_in_il",
     "program_variables_in_source",
     "tested_macros",

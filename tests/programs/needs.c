@@ -178,6 +178,18 @@ static void write_binary(void)
     write_file(argument, binary, size);
 }
 
+static void write_variable_binary(void)
+{
+    size_t size;
+    CHECK(argument);
+    build_or_skip(STIR_SOURCE ADVANCE_SOURCE
+                  "global uint launches;\n"
+                  "kernel void count(global uint *out) { *out = ++launches; }\n",
+                  "-cl-std=CL2.0", "the device has no program-scope variables");
+    unsigned char *binary = binary_of(program, &size);
+    write_file(argument, binary, size);
+}
+
 static void foreign_binary(void)
 {
     size_t size;
@@ -351,6 +363,7 @@ static const struct mode {
     {"image_format", "", image_format},
     {"alignment", "", alignment},
     {"write_binary", "FILE", write_binary},
+    {"write_variable_binary", "FILE", write_variable_binary},
     {"foreign_binary", "FILE", foreign_binary},
     {"program_variable", "", program_variable},
     {"constant_table", "[BUILD-OPTIONS]", constant_table},

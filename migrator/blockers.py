@@ -1,0 +1,39 @@
+"""What keeps an app from moving, or from leaving its driver, as `crane ps` shows it."""
+
+import hashlib
+import time
+
+from crane.errors import CraneError
+from crane.migrator import apps, programs
+from crane.migrator.control import Control
+from crane.migrator.pools import cache
+from crane.wire.codec import Message
+from crane.wire.profile import Device, split_devices
+
+_SLOW_SECONDS = 0.05
+"""A program that takes longer to scan is not scanned at every listing."""
+
+
+def _has_variables(build: Message, device: Device) -> bool:
+    name = hashlib.sha256(device.raw("DRIVER_IDENTITY") + build.recipe).hexdigest()
+    if (known := cache.recall("variables", name)) is not None:
+        return bool(known)
+    started = time.thread_time()
+    found = programs.has_variables(build, device)
+    if time.thread_time() - started > _SLOW_SECONDS:
+        cache.remember("variables", name, found)
+    return found
+
+
+def blocker_of(app: apps.App) -> str | None:
+    """None if there is none, or if the app does not say."""
+    try:
+        with Control(app.path, apps.STATUS_SECONDS) as control:
+            answers, builds = control.builds()
+    except CraneError:
+        return None
+    seen = split_devices(answers)
+    if any(_has_variables(build, seen[build.device]) for build in builds):
+        return "program-variable"
+    forms = (form for build in builds for form, _ in programs.ingredients(build.recipe))
+    return "foreign-binary" if "binary" in forms else None
