@@ -15,8 +15,10 @@ ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT))
 
 from crane.api.generate import generate  # noqa: E402
+from crane.selfcheck import programs  # noqa: E402
 
 GENERATED = "build/generated"
+PROGRAMS = Path("tests/programs")
 CORE = [
     "crane/wire/util/*.c",
     "crane/wire/codec.c",
@@ -119,6 +121,25 @@ class Compiler:
         run([*self.link, *objects, "-o", fresh, *libraries])
         fresh.replace(target)
 
+    def build_selftest(self, folder):
+        """The programs include none of Crane's headers, so each is rebuilt only for its own."""
+        folder.mkdir(exist_ok=True)
+        flags = [*self.link, *words("CPPFLAGS"), "-std=gnu11", "-O1", "-g0"]
+        loader, helpers = self.objects / "libOpenCL.so.1", self.objects / "check.o"
+        shared = [*PROGRAMS.glob("check.[ch]"), Path(GENERATED, "loader_stub.c")]
+
+        def build(target, source, *more):
+            newest = max(path.stat().st_mtime for path in [source, *shared])
+            if not target.exists() or target.stat().st_mtime <= newest:
+                run([*flags, source, *more, "-o", target])
+
+        build(loader, shared[-1], "-shared", "-fPIC", f"-Wl,-soname,{loader.name}")
+        build(helpers, PROGRAMS / "check.c", "-c")
+        libraries = [helpers, loader, *words("LDFLAGS"), "-ldl", "-lm"]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            names = [*programs.FINITE, programs.LIVE]
+            list(pool.map(lambda n: build(folder / n, PROGRAMS / f"{n}.c", *libraries), names))
+
 
 def run(command):
     if subprocess.run(command).returncode:
@@ -167,6 +188,7 @@ class BuildNative(Command):
         compiler = Compiler()
         for name, (patterns, flags) in PRODUCTS.items():
             compiler.build_product(folder / name, patterns, flags)
+        compiler.build_selftest(folder / "selftest")
         write_bindings(folder)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from crane.errors import CraneError, DoesNotFit, Unreachable, UsageError
     from crane.migrator.drain import DrainReport, Fate
     from crane.migrator.report import Choice, Progress, Report
+    from crane.selfcheck.run import selftest
 
 __all__ = [
     "AppInfo",
@@ -44,6 +45,7 @@ __all__ = [
     "list_devices",
     "migrate",
     "resume",
+    "selftest",
     "suspend",
     "undo_drain",
 ]
@@ -56,6 +58,7 @@ _MODULES = (
     "client.launching",
     "client.checkpoints",
     "migrator.drain",
+    "selfcheck.run",
 )
 
 if not TYPE_CHECKING:

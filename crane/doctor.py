@@ -2,13 +2,16 @@
 
 import ctypes
 import functools
+import itertools
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import crane
+from crane import loader
 from crane.criu import engine
 from crane.errors import CraneError
 from crane.migrator.pools import settings
@@ -49,6 +52,33 @@ def _shim() -> str:
     except OSError as error:
         raise CraneError(f"{error}. Install Crane again.") from error
     return shim
+
+
+def _loader() -> str:
+    if loader.is_installed(loader.LOADER):
+        return f"{loader.LOADER} is installed"
+    remedy = "Install the package ocl-icd-libopencl1"
+    if folder := loader.bundled_folder():
+        remedy += f", or use Crane's:\n  export LD_LIBRARY_PATH={shlex.quote(folder)}"
+        remedy += "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+    raise CraneError(
+        f"there is no {loader.LOADER}, which programs need unless they bring their own.\n{remedy}"
+    )
+
+
+def _unlisted(vendor: str, library: str) -> Finding:
+    """A folder that the user has chosen may leave a driver out on purpose."""
+    chosen = os.environ.get("OCL_ICD_VENDORS", "")
+    return Finding(
+        f"{vendor}.icd",
+        "warning",
+        f"{library} is installed, but no .icd file{f' in {chosen}' if chosen else ''} names it,\n"
+        "so no program finds its GPUs. As root:\n"
+        f"  mkdir -p /etc/OpenCL/vendors; echo {library} >/etc/OpenCL/vendors/{vendor}.icd\n"
+        "Or, without root:\n"
+        f"  mkdir -p ~/vendors; echo {library} >~/vendors/{vendor}.icd\n"
+        "  export OCL_ICD_VENDORS=~/vendors/",
+    )
 
 
 def _drivers() -> str:
@@ -129,6 +159,8 @@ def examine(hosts: Sequence[Host]) -> Iterator[Finding]:
     basics = [_try("folders", _folders), _try("shim", _shim), _try("keys", _keys)]
     yield from basics
     yield _try("settings", _settings)
+    yield _try("loader", _loader, optional=True)
+    yield from itertools.starmap(_unlisted, loader.unlisted_drivers().items())
     yield (local := _try("drivers", _drivers, optional=is_client))
     if all(finding.verdict == "ok" for finding in basics):
         for host in dict.fromkeys([*[LOCAL] * (local.verdict == "ok"), *hosts]):

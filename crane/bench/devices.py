@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from crane.errors import CraneError
 from crane.wire.profile import matching
 
-# Read by session.py and calls.c. Without them, those take the first device that they see.
+# Read by session.py, calls.c and check.c. Without them, those take the first device that they see.
 PLATFORM_VARIABLE = "CRANE_BENCH_PLATFORM"
 INDEX_VARIABLE = "CRANE_BENCH_DEVICE"
 

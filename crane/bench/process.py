@@ -1,5 +1,6 @@
 """A child process that is talked to in lines, and that takes its descendants with it."""
 
+import os
 import shlex
 import subprocess
 import tempfile
@@ -13,6 +14,14 @@ import psutil
 from crane.errors import CraneError
 
 TIME_LIMIT = 600.0
+
+
+class Failed(CraneError):
+    def __init__(self, command: Sequence[str], status: int | None, last_words: str) -> None:
+        """With no status, it was ended because it took too long."""
+        self.status, self.last_words = status, last_words
+        self.how = "it took too long" if status is None else f"it ended with status {status}"
+        super().__init__(f"`{shlex.join(command)}` failed: {self.how}\n{last_words}".rstrip())
 
 
 class Process:
@@ -34,7 +43,7 @@ class Process:
                 stdin=stdin,
                 stdout=stdout,
                 stderr=self._errors,
-                text=True,
+                errors="replace",
                 start_new_session=True,
             )
         except OSError as error:
@@ -59,6 +68,22 @@ class Process:
                 self._child.wait()
                 self._fail()
         return line.rstrip("\n")
+
+    def lines(self, time_limit: float) -> Iterator[str]:
+        """All its output, until a good end. The limit is for each line."""
+        assert self._child.stdout
+        while True:
+            with self._limited_to(time_limit):
+                line: str = self._child.stdout.readline()
+            if not line:
+                return self.wait(time_limit)
+            yield line.rstrip("\n")
+
+    def write_line(self) -> None:
+        """If it has ended, the next read says how."""
+        assert self._child.stdin
+        with suppress(BrokenPipeError):
+            os.write(self._child.stdin.fileno(), b"\n")
 
     def close_input(self) -> None:
         assert self._child.stdin
@@ -113,5 +138,4 @@ class Process:
     def _fail(self) -> NoReturn:
         self._errors.seek(0)
         last_words = "".join(self._errors.readlines()[-12:]).rstrip()
-        how = "took too long" if self._overdue else f"ended with status {self._child.returncode}"
-        raise CraneError(f"`{shlex.join(self._command)}` {how}\n{last_words}".rstrip())
+        raise Failed(self._command, None if self._overdue else self._child.returncode, last_words)

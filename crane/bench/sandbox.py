@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 import psutil
 
+from crane import loader
 from crane.bench.devices import INDEX_VARIABLE, PLATFORM_VARIABLE, Device
 from crane.bench.process import TIME_LIMIT, Process
 from crane.errors import CraneError
@@ -73,6 +74,7 @@ class Sandbox:
             # numpy's idle BLAS threads spin at start-up, on cores that a CPU device needs.
             "OPENBLAS_NUM_THREADS": "1",
             **{k: v for k, v in os.environ.items() if k not in (PLATFORM_VARIABLE, INDEX_VARIABLE)},
+            **loader.variables(),
             **(environment or {}),
             "CRANE_HOME": str(self.folder / "home"),
         }
@@ -89,12 +91,15 @@ class Sandbox:
         self._cleanup.close()
 
     def start(
-        self, command: Sequence[str], environment: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        stdout: int = subprocess.PIPE,
     ) -> Process:
         """Start something that runs in the background until it ends or is killed."""
         if shutil.which("setpriv"):  # Then it ends even if we get no chance to clean up.
             command = ["setpriv", "--pdeathsig", "KILL", *command]
-        process = Process(command, {**self.environment, **(environment or {})})
+        process = Process(command, {**self.environment, **(environment or {})}, stdout=stdout)
         self._started.append(self._cleanup.enter_context(process))
         return process
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "key": ("access", "print your public key"),
     "trust": ("access", "let a key in, name a host's key, or revoke one"),
     "doctor": ("setting_up", "check this machine and its hosts, and say how to mend them"),
+    "selftest": ("selftest", "try whether Crane works on a device, in about two minutes"),
     "env": ("setting_up", "print the variables that put a program under Crane"),
     "completion": ("setting_up", "print the code that completes commands in a shell"),
     "demo": ("showing", "move a running simulation between two drivers"),

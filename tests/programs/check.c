@@ -190,12 +190,22 @@ void find_device(void)
     /* Kernels print too, and our lines must keep their place among theirs. */
     setlinebuf(stdout);
 
+    /* For a native run on a given device. Crane puts its own choice first. */
+    const char *wanted = getenv("CRANE_BENCH_PLATFORM");
+    size_t index = strtoul(getenv("CRANE_BENCH_DEVICE") ?: "0", NULL, 10);
+    CHECK(index < 64);
+
     cl_platform_id platforms[16];
     cl_uint count = 0;
     CL(clGetPlatformIDs(COUNT(platforms), platforms, &count));
     for (size_t i = 0; i < MIN(count, COUNT(platforms)); i++) {
         platform = platforms[i];
-        if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL) == CL_SUCCESS)
+        if (wanted && !strstr(TEXT(clGetPlatformInfo, platform, CL_PLATFORM_NAME), wanted))
+            continue;
+        cl_device_id devices[64] = {NULL};
+        clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, index + 1, devices, NULL);
+        device = devices[index];
+        if (device)
             return;
     }
     fail("no platform has a device");

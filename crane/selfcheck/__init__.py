@@ -1,0 +1,1 @@
+"""`crane selftest`: runs the self-checking programs of tests/programs on a user's own device."""
