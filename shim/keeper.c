@@ -47,7 +47,7 @@ static bool enrol_at(int keeper, struct answers *pool, struct buffer *storage,
     if (!app.note.size)
         add_environment(&environment);
     struct enrol_fields enrol = {WIRE_VERSION, getpid(), buffer_bytes(&app.note),
-                                 buffer_bytes(&environment), gettid()};
+                                 buffer_bytes(&environment), thread_id()};
     app.keeper = keeper;
     if (app.keeper < 0)
         return false;

@@ -53,12 +53,12 @@ static void add_line(const char *kind, const char *name, uint64_t thread, int64_
 void trace_call(const char *name, int64_t began)
 {
     int64_t ended = now();
-    add_line("call", name, (uint64_t)gettid(), began, ended);
+    add_line("call", name, (uint64_t)thread_id(), began, ended);
 }
 
 void trace_round_trip(int64_t began)
 {
-    add_line("trip", "wait", (uint64_t)gettid(), began, now());
+    add_line("trip", "wait", (uint64_t)thread_id(), began, now());
 }
 
 void trace_move(const char *name, int64_t start, int64_t end)

@@ -45,7 +45,7 @@ static bool has_memory(struct headroom wanted)
 static void *run_trial(void *argument)
 {
     struct trial *trial = argument;
-    trial->id = gettid();
+    trial->id = thread_id();
     TEMP_FAILURE_RETRY(sem_wait(&trial->dismissed));
     return NULL;
 }

@@ -14,14 +14,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline)
-{
-    if (deadline == NEVER)
-        return !pthread_cond_wait(cond, mutex);
-    struct timespec until = to_timespec(deadline);
-    return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
-}
-
 void futex_await(_Atomic uint32_t *word, uint32_t seen, int64_t deadline)
 {
     struct timespec until = to_timespec(deadline);

@@ -5,7 +5,17 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
+
+/* The wheel is built with the headers of glibc 2.28 and Linux 4.18. */
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+#ifndef CLOSE_RANGE_UNSHARE
+#define CLOSE_RANGE_UNSHARE (1U << 1)
+#endif
 
 #define EXPORTED __attribute__((visibility("default")))
 
@@ -22,13 +32,15 @@ static inline int64_t now(void)
     return time.tv_sec * SECOND + time.tv_nsec;
 }
 
+static inline pid_t thread_id(void)
+{
+    return (pid_t)syscall(SYS_gettid);
+}
+
 static inline struct timespec to_timespec(int64_t nanoseconds)
 {
     return (struct timespec){nanoseconds / SECOND, nanoseconds % SECOND};
 }
-
-/* Returns false once the deadline has passed. */
-bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *mutex, int64_t deadline);
 
 /* Sleeps unless the word has changed from `seen`. It may return early. */
 void futex_await(_Atomic uint32_t *word, uint32_t seen, int64_t deadline);
