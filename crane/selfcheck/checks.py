@@ -123,7 +123,7 @@ class Checks:
         program: str,
         at_stop: Callable[[str], None] = lambda app: None,
         options: Sequence[str] = (),
-        silence: float = SILENCE_SECONDS,
+        silence: float | None = None,
     ) -> None:
         app = f"case{next(self._serials)}"
         prefix = [*CRANE, "run", "--name", app, "--device", str(self._device.number), *options]
@@ -134,11 +134,11 @@ class Checks:
         program: str,
         prefix: Sequence[str],
         at_stop: Callable[[], None] = lambda: None,
-        silence: float = SILENCE_SECONDS,
+        silence: float | None = None,
     ) -> None:
         expected = self._native(program, self._device, explain=program not in FINITE)
         with self._start([*prefix, *_command(program)]) as process:
-            output = self._follow(process, at_stop, silence)
+            output = self._follow(process, at_stop, silence or SILENCE_SECONDS)
         for got, native in itertools.zip_longest(output, expected, fillvalue="nothing"):
             if got != native:
                 raise CraneError(f"it printed {got!r}, and natively {native!r}.")
