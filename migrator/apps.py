@@ -3,6 +3,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 
 from crane.errors import CraneError
@@ -92,7 +93,7 @@ def find_apps(wanted: str) -> list[App]:
 
 def _condition(name: str) -> str | None:
     """What a process is seen to be doing, as a predicate. None if it has ended."""
-    from crane.wire.session import Session, WorkerGone
+    from crane.wire.session import Session, WorkerFull, WorkerGone
 
     if not (app := look_up(name)):
         return None
@@ -105,7 +106,8 @@ def _condition(name: str) -> str | None:
         return f"has lost its worker on {host}, and its OpenCL state"
     # A shim that is idle or waiting may not know yet.
     try:
-        Session(app.status.place, PROBE_SECONDS).close()
+        with suppress(WorkerFull):
+            Session(app.status.place, PROBE_SECONDS).close()
     except WorkerGone:
         return f"has lost its worker on {host}" if look_up(name) else None
     except CraneError:

@@ -5,6 +5,7 @@ import random
 import re
 import resource
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -12,10 +13,10 @@ from crane.api.messages import LIMITS
 from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, member_name
-from crane.wire.session import Session
+from crane.wire.session import Session, WorkerFull
 from tests.drivers import DISCRETE, INTEL, POCL, RUSTICL
 from tests.harness import MIB, ROUTES, memory, sampled
-from tests.harness.faults import check, start_steady, status
+from tests.harness.faults import check, start_steady, status, tenants
 from tests.harness.namespaces import SmallDisk
 from tests.test_macros import TARGETS, VERSIONS
 
@@ -82,6 +83,23 @@ def test_the_apps_own_process_builds_only_what_another_has_lived_through(lab):
 def leave_room(process, size):
     limit = memory(process, "VmSize") + size
     process.rlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+
+
+@pytest.mark.parametrize("transport", sampled(["shm", "zmq"], "zmq"))
+def test_a_connection_never_takes_a_workers_last_memory(lab, monkeypatch, transport):
+    monkeypatch.setenv("CRANE_HOME", str(lab.home))
+    host = lab.serve()
+    app = start_steady(lab, "--transport", transport, on=host, idle=True)
+    [worker], place = tenants(lab, host), status(app).place
+    leave_room(worker, 2 * MIB)
+    app.migrate("local").failed(1, "too little memory", "still running")
+    while True:
+        limit = worker.rlimit(resource.RLIMIT_AS)[0] + MIB
+        worker.rlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+        with suppress(WorkerFull), Session(place):
+            assert limit - memory(worker, "VmSize") > 2 * MIB
+            break
+    app.finish()
 
 
 @long

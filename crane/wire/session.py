@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from crane.api import messages
 from crane.errors import CraneError, Unreachable, printable
+from crane.wire import unix
 from crane.wire.codec import Message, check_version, pack, unpack
 from crane.wire.native import ffi, load
 from crane.wire.place import Place
@@ -30,6 +31,14 @@ class WorkerGone(Unreachable):
     """Its host says that the worker has ended. Mere silence is only Unreachable."""
 
 
+class WorkerFull(Unreachable):
+    """The worker is running, and there is no room for one more connection to it."""
+
+
+class _Broken(Unreachable):
+    """The channel has closed."""
+
+
 class Executor(ABC):
     """Runs messages, in this process or in another."""
 
@@ -49,6 +58,25 @@ class Executor(ABC):
 
 def _ended(place: Place) -> WorkerGone:
     return WorkerGone(f"the worker on {place.host} has ended.")
+
+
+def _is_running(place: Place) -> bool:
+    with suppress(OSError, CraneError):
+        if place.route != "zmq":
+            return unix.is_served(place.address)
+        from crane.wire.host import worker_has_ended
+
+        return not worker_has_ended(place)
+    return False
+
+
+def _check_for_shortage(place: Place) -> None:
+    """After a channel has failed to open, which looks the same as the worker's end."""
+    if _is_running(place):
+        raise WorkerFull(
+            "there is too little memory, address space or descriptors for a connection to the "
+            f"worker on {place.host}. Free some, or raise the limit with prlimit."
+        )
 
 
 def _has_crashed(place: Place) -> bool:
@@ -104,11 +132,14 @@ class Session(Executor):
         self._trouble = f"the worker on {place.host} has ended."
         self._channel = _connect(place, timeout)
         if not self._channel:
+            _check_for_shortage(place)
             raise WorkerGone(self._trouble)
         try:
             self.greet(timeout)
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, _Broken):
+                _check_for_shortage(place)
             raise
 
     def __enter__(self) -> "Session":
@@ -178,7 +209,7 @@ class Session(Executor):
         return Unreachable(f"the worker on {self.place.host} does not answer.")
 
     def _broken(self) -> Unreachable:
-        return Unreachable(self._trouble)
+        return _Broken(self._trouble)
 
     def call(self, message: Message) -> Reply:
         self.post(message)

@@ -1,6 +1,7 @@
 /* Fingerprints of memory: from a kernel, so that only they cross the bus, or from the host. */
 #include <stdio.h>
 
+#include "crane/wire/util/headroom.h"
 #include "fingerprint.cl.h"
 #include "proxy/executor/fingerprint.h"
 #include "proxy/executor/slice.h"
@@ -135,7 +136,7 @@ static void hash_staging(struct slice *slice)
 static cl_int scan_read_back(struct slice *slice, struct bytes chunks)
 {
     size_t count = word_count(chunks), size = count * CHUNK_SIZE;
-    if (!slice_may_allocate(size) || !buffer_reserve(&slice->staging, size))
+    if (!can_spare(size) || !buffer_reserve(&slice->staging, size))
         return CL_OUT_OF_HOST_MEMORY;
     for (uint64_t i = 0; i < count; i++)
         buffer_add_word(&slice->input, i);

@@ -8,6 +8,7 @@
 #include "proxy/executor/server.h"
 
 #include "crane/wire/local.h"
+#include "crane/wire/util/headroom.h"
 #include "proxy/executor/outbox.h"
 
 struct connection {
@@ -175,10 +176,21 @@ static void *serve(void *argument)
     return NULL;
 }
 
+static size_t stack_size(void)
+{
+    pthread_attr_t defaults;
+    size_t size = 0;
+    if (!pthread_getattr_default_np(&defaults)) {
+        pthread_attr_getstacksize(&defaults, &size);
+        pthread_attr_destroy(&defaults);
+    }
+    return size;
+}
+
 void server_accept(void *argument, struct channel *channel)
 {
     struct executor *executor = argument;
-    struct connection *connection = malloc(sizeof(*connection));
+    struct connection *connection = can_spare(stack_size()) ? malloc(sizeof(*connection)) : NULL;
     if (!connection) {
         channel_close(channel);
         return;

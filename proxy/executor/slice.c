@@ -3,14 +3,6 @@
 #include "crane/wire/util/headroom.h"
 #include "proxy/executor/command.h"
 
-/* Drivers abort when a small allocation of their own fails, so a migrator leaves them this. */
-#define DRIVER_RESERVE ((size_t)4 << 20)
-
-bool slice_may_allocate(size_t size)
-{
-    return has_headroom((struct headroom){.bytes = size + DRIVER_RESERVE});
-}
-
 static void wait_slice(struct job *job)
 {
     struct slice *slice = (struct slice *)job;
@@ -164,7 +156,7 @@ struct job *run_fetch(struct client *client, const struct message *message)
         return slice_submit(slice, CL_INVALID_VALUE);
     if (!host) {
         /* The reply is a second copy. */
-        if (!slice_may_allocate(2 * size) || !buffer_reserve(&slice->result, size))
+        if (!can_spare(2 * size) || !buffer_reserve(&slice->result, size))
             return slice_submit(slice, CL_OUT_OF_HOST_MEMORY);
         slice->result.size = size;
         host = slice->result.data;

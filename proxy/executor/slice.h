@@ -23,9 +23,6 @@ struct slice {
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t memory);
 struct job *slice_submit(struct slice *slice, cl_int status);
 
-/* Whether a slice may take this much of the host's memory, and leave the driver enough. */
-bool slice_may_allocate(size_t size);
-
 /* Runs are pairs of words, an offset and a size. Their bytes lie end to end in `host`. */
 cl_int enqueue_runs(const struct memory *memory, struct bytes runs, char *host, bool writing);
 

@@ -13,6 +13,8 @@
 
 /* The address space that malloc reserves for a thread, if it can. */
 #define ARENA_SIZE ((size_t)64 << 20)
+/* Drivers abort when a small allocation fails, and so does libzmq in a handshake. */
+#define RESERVE ((size_t)4 << 20)
 
 struct trial {
     pthread_t thread;
@@ -81,4 +83,9 @@ bool has_headroom(struct headroom wanted)
         end_trial(&trials[--count]);
     errno = error;
     return enough;
+}
+
+bool can_spare(size_t size)
+{
+    return has_memory((struct headroom){.bytes = size + RESERVE});
 }

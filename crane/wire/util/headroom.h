@@ -10,3 +10,5 @@ struct headroom {
 
 /* Takes all of it at once, and gives it back. On failure errno says what is short. */
 bool has_headroom(struct headroom wanted);
+/* Whether this much memory can be taken, and leave such libraries room for small allocations. */
+bool can_spare(size_t size);
