@@ -81,6 +81,7 @@ class Ledger:
         """Only a process must be outlived, so nothing waits for the disk."""
         draft = path.with_suffix(".new")
         try:
+            draft.touch(0o600)
             draft.write_bytes(pack(value))
             draft.replace(path)
         except OSError as error:
