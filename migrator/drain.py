@@ -24,7 +24,7 @@ class Fate:
     name: str
     pid: int
     fate: str
-    """moved, suspended, ended, left (with no word of where to), lost, or running (still there)."""
+    """moved, suspended, ended, left (destination unknown), disconnected, lost, or running."""
     to: str | None = None
     detail: str = ""
     pause_ms: float | None = None

@@ -46,6 +46,7 @@ class Settings:
 
 class Daemon:
     DRAIN_SIGNALS: Sequence[int] = (signal.SIGTERM,)
+    WORKERS_OUTLIVE_IT = True
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -101,7 +102,7 @@ class Daemon:
             tenant.worker.ask_state(Notice(tenant.worker.name, None, []).encode())
 
     def serve(self) -> None:
-        """Until it is empty after a SIGTERM. SIGINT ends it at once, and its apps go on."""
+        """Until the end of a SIGTERM's drain. SIGINT ends it at once, and its apps go on."""
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
@@ -114,8 +115,10 @@ class Daemon:
         self.announce()
         while True:
             wait = self.tend() - time.monotonic()
-            if self._ending and self._drain and self._drain.is_over():
+            if self._ending and self._is_drained():
                 self._ledger.set_drain(None)
+                for tenant in self.tenants:
+                    say(f"the worker of {tenant} stays, as pid {tenant.worker.pid}")
                 break
             ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
             received = signals.recv(4096) if signals.fileno() in ready else b""
@@ -134,6 +137,11 @@ class Daemon:
         self._router.close(linger=100)
         self._drop_spare()
 
+    def _is_drained(self) -> bool:
+        if not self._drain or self._drain.needs_a_daemon():
+            return False
+        return self.WORKERS_OUTLIVE_IT or not self.tenants
+
     def announce(self) -> None:
         print(f"listening on {self.address}", flush=True)
 
@@ -143,12 +151,7 @@ class Daemon:
         if self.tenants.need_polling:
             self._reap()
             due = time.monotonic() + POLL_SECONDS
-        if (
-            self._drain
-            and self._drain.terms.by_signal
-            and not self._ending
-            and self._drain.is_over()
-        ):
+        if self._drain and self._drain.terms.by_signal and not self._ending and self._is_drained():
             # It was an earlier daemon that was told to end, and this one is meant to serve.
             self._open()
         return min(due, self._drain.tend() if self._drain else self._tend_spare())

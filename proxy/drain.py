@@ -20,6 +20,7 @@ WORD_SECONDS = 2.0
 """How long after a worker's end its keeper's word is waited for."""
 
 _FINAL = ("moved", "suspended", "ended")
+_SILENT = "it has not answered: it may be stopped, or cut off"
 
 
 @dataclass
@@ -27,7 +28,7 @@ class _Leaver:
     tenant: Tenant
     fate: str = "running"
     to: str | None = None
-    detail: str = "it has not answered: it may be stopped, or cut off"
+    detail: str = _SILENT
     pause_ms: float | None = None
     heard: bool = False
     told_at: float = float("-inf")
@@ -38,12 +39,33 @@ class _Leaver:
             return False
         return self.fate in _FINAL or not self.tenant.claim or now > gone_at + WORD_SECONDS
 
+    @property
+    def is_set_aside(self) -> bool:
+        """Its app has most likely ended, and nothing but a file keeps its memory."""
+        worker = self.tenant.worker
+        is_here = self.tenant.gone_at is None
+        return is_here and worker.absence == "disconnected" and worker.state == "spilled"
+
+    def explain(self) -> str:
+        """Why it is still here."""
+        worker = self.tenant.worker
+        if not worker.takes_notices:
+            return "this daemon has no way to tell it to leave. Move it with `crane migrate`"
+        if not worker.absence:
+            return self.detail
+        cause = "its connection was closed" if worker.absence == "disconnected" else _SILENT
+        where = "in a file on the host" if worker.state == "spilled" else "still on the device"
+        return (
+            f"{cause}. Its memory is {where}. If the app has ended, end its worker there with "
+            f"`kill -9 {worker.pid}`"
+        )
+
     def summary(self) -> dict[str, Any]:
         fate, detail = self.fate, self.detail
         if fate not in _FINAL and self.tenant.gone_at is not None:
             fate, detail = "lost" if self.tenant.worker.state == "lost" else "left", ""
-        elif fate not in _FINAL and not self.tenant.worker.takes_notices:
-            detail = "this daemon has no way to tell it to leave. Move it with `crane migrate`"
+        elif fate not in _FINAL:
+            fate, detail = "disconnected" if self.is_set_aside else fate, self.explain()
         who = {"name": self.tenant.name, "pid": self.tenant.pid}
         return who | {"fate": fate, "to": self.to, "detail": detail, "pause_ms": self.pause_ms}
 
@@ -78,9 +100,29 @@ class Drain:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
+    def _has_had_its_time(self, leaver: _Leaver, now: float) -> bool:
+        """An absent app has until the deadline, unless it had been away that long at the start."""
+        away_at_start = leaver.tenant.worker.absent_seconds - (now - self._started)
+        return now >= self._deadline or away_at_start > self._deadline - self._started
+
+    def _awaited(self, now: float) -> list[_Leaver]:
+        return [
+            leaver
+            for leaver in self._leavers
+            if not leaver.is_settled(now)
+            and not (leaver.is_set_aside and self._has_had_its_time(leaver, now))
+        ]
+
     def is_over(self) -> bool:
+        return not self._awaited(time.monotonic())
+
+    def needs_a_daemon(self) -> bool:
+        """Past the deadline, not for absent apps, whose workers spill by themselves."""
         now = time.monotonic()
-        return all(leaver.is_settled(now) for leaver in self._leavers)
+        return any(
+            now < self._deadline or (worker.takes_notices and not worker.absence)
+            for worker in (leaver.tenant.worker for leaver in self._awaited(now))
+        )
 
     def _staying(self) -> list[_Leaver]:
         return [leaver for leaver in self._leavers if leaver.tenant.gone_at is None]
@@ -105,8 +147,8 @@ class Drain:
         if now >= self._deadline and not self._overdue:
             self._overdue = True
             for leaver in self._staying():
-                say(f"{leaver.tenant} is still here at the deadline: {leaver.detail}")
-        return float("inf") if self.is_over() else now + REPEAT_SECONDS / 5
+                say(f"{leaver.tenant} is still here at the deadline: {leaver.explain()}")
+        return float("inf") if self.is_over() and not self._staying() else now + REPEAT_SECONDS / 5
 
     def hear(
         self,

@@ -39,6 +39,8 @@ class WorkerHandle(ABC):
         self.name = name
         self.path = f"{paths.runtime('workers')}/{name}"
         self.state, self.device_bytes = "arriving", 0
+        self.absence, self.absent_seconds = "", 0.0
+        """Whether its app is disconnected or unreachable, and for how long it has been."""
         self._line = line
         self._unanswered = 0
 
@@ -56,7 +58,9 @@ class WorkerHandle(ABC):
         return False
 
     def _take_packet(self) -> None:
-        self.state, self.device_bytes = self._read()
+        self.state, self.device_bytes, *more = self._read()
+        if more:
+            self.absence, self.absent_seconds, *_ = more
         self._unanswered -= 1
 
     def ask_state(self, notice: bytes = b"") -> None:

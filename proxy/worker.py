@@ -4,6 +4,7 @@ the worker ends, and does what migrators ask of it.
 Its stdin is a socket to its maker, which gets the list of devices, and then sends the grant.
 """
 
+import math
 import os
 import socket
 import sys
@@ -19,6 +20,7 @@ from crane.proxy.embedded import EmbeddedExecutor
 from crane.proxy.settings import Settings
 from crane.wire import paths, unix
 from crane.wire.codec import pack, unpack
+from crane.wire.place import Notice
 from crane.wire.profile import list_devices
 
 FIRST_VISIT_SECONDS = 30
@@ -27,6 +29,16 @@ GUEST_SECONDS = 10
 """How long it keeps a copy that was never adopted, once the migrator is silent."""
 LEAVING_SECONDS = 3
 """How long it waits for calls from an exiting app's last destructors."""
+UNREACHABLE_SECONDS = 5
+"""How long its probes may go unanswered before it says so."""
+MAX_SPILL_RETRY_SECONDS = 300
+
+
+def _absence(state: Any) -> str:
+    """A closed connection does not prove that the app has ended: a tunnel's restart closes it."""
+    if state.hung_up:
+        return "disconnected"
+    return "unreachable" if state.silence > UNREACHABLE_SECONDS * 1e9 else ""
 
 
 class Worker:
@@ -36,6 +48,9 @@ class Worker:
         self._dismissed = False
         self._terms: dict[str, Any] = {}
         self._bulk: Any = None
+        self._evict_at: float | None = None
+        """In a drain, from when an app that is absent loses its place on the device."""
+        self._spill_retry_at, self._spill_retry_seconds = 0.0, 1.0
         self._executor = EmbeddedExecutor(
             name, libraries, restriction, int(memory_limit), self._changed.set, self._answer
         )
@@ -90,13 +105,34 @@ class Worker:
         """Each packet asks for the state. What it holds is a notice for the app."""
         try:
             while True:
-                if notice := unix.receive_packet(line, 1 << 20):
-                    self._ping(notice)
+                notice = unix.receive_packet(line, 1 << 20)
                 state = self._executor.state()
-                phase = "spilled" if state.spilled else "running" if state.adopted else "arriving"
-                line.sendall(unix.frame(pack([phase, 0 if state.spilled else state.device_bytes])))
+                if notice:
+                    self._take_notice(notice, bool(_absence(state)))
+                line.sendall(unix.frame(pack(self._describe(state))))
         except ConnectionError:
             return
+
+    def _describe(self, state: Any) -> list[Any]:
+        phase = _absence(state) or ("running" if state.adopted else "arriving")
+        description = ["spilled", 0] if state.spilled else [phase, state.device_bytes]
+        # A daemon of the first release, which has no ledger, takes no more.
+        if self._terms.get("ledger"):
+            description += [_absence(state), state.silence / 1e9]
+        return description
+
+    def _take_notice(self, notice: bytes, is_absent: bool) -> None:
+        """A spill delays an app that comes back, so that has half of the time to do so first."""
+        seconds, before = Notice.decode(notice).seconds, self._evict_at
+        if seconds is None:
+            self._evict_at = None
+        else:
+            self._evict_at = min(before or math.inf, time.monotonic() + seconds / 2)
+        if (before is None) != (seconds is None):
+            self._changed.set()
+        elif is_absent:
+            return  # Repeats would only pile up.
+        self._ping(notice)
 
     def _watch(self, heard: int) -> None:
         """Returns when the worker has no more reason to be."""
@@ -115,17 +151,29 @@ class Worker:
                 if silence > LEAVING_SECONDS and not state.jobs:
                     return
             else:
-                interval = orphan_seconds / 8
+                evict_at = self._evict_at or math.inf
+                interval = min(orphan_seconds / 8, 0.25 if self._evict_at else math.inf)
                 if self._bulk and state.connections == 1:
                     self._bulk.close()
-                if silence > orphan_seconds and not state.spilled:
-                    self._spill()
-                elif silence > orphan_seconds / 4:
+                is_evicted = _absence(state) and time.monotonic() > evict_at
+                if (silence > orphan_seconds or is_evicted) and not state.spilled:
+                    self._try_to_spill()
+                elif silence > orphan_seconds / 4 and not _absence(state):
                     self._ping()
             if self._changed.wait(interval):
                 self._changed.clear()
 
-    def _spill(self) -> None:
+    def _try_to_spill(self) -> None:
+        """Less and less often: a kernel will end, but a full disk may stay full."""
+        if time.monotonic() < self._spill_retry_at:
+            return
+        if self._spill():
+            self._spill_retry_seconds = 1.0
+            return
+        self._spill_retry_at = time.monotonic() + self._spill_retry_seconds
+        self._spill_retry_seconds = min(1.5 * self._spill_retry_seconds, MAX_SPILL_RETRY_SECONDS)
+
+    def _spill(self) -> bool:
         """The file has no name: it is of use to this process alone, and goes with it."""
         import tempfile
 
@@ -134,9 +182,11 @@ class Worker:
                 file = os.dup(temporary.fileno())
         except (OSError, CraneError) as error:
             say(f"a silent app keeps its device memory: {error}")
-            return
-        if not self._executor.library.worker_spill(self._executor.handle, file):
-            os.close(file)
+            return False
+        if self._executor.library.worker_spill(self._executor.handle, file):
+            return True
+        os.close(file)
+        return False
 
     def _answer(self, request: bytes) -> bytes:
         try:

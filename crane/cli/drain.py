@@ -61,5 +61,12 @@ def drain(options: Namespace) -> None:
         )
     if lost := [app.name for app in report.apps if app.fate == "lost"]:
         raise CraneError(f"the worker of {', '.join(lost)} died. The host's log may say why.")
+    absent = [app.name for app in report.apps if app.fate == "disconnected"]
+    if absent:
+        say(
+            f"warning: {report.host} keeps the state of {', '.join(absent)}, in case of a return. "
+            "That is lost if the host is switched off."
+        )
     if not options.json:
-        print(f"{report.host} is empty, after {format_duration(report.total_ms / 1e3)}.")
+        outcome = "has no app on its devices" if absent else "is empty"
+        print(f"{report.host} {outcome}, after {format_duration(report.total_ms / 1e3)}.")

@@ -26,6 +26,7 @@ ABANDONED_SECONDS = 300
 class JobDaemon(Daemon):
     # Slurm would kill the workers of a daemon that had ended, so no signal may end it outright.
     DRAIN_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+    WORKERS_OUTLIVE_IT = False
 
     def __init__(self, poll: float) -> None:
         self._id, self._poll = os.environ["SLURM_JOB_ID"], poll

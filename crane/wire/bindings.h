@@ -19,9 +19,10 @@ struct channel *bridge_connect(const char *endpoint, const uint8_t *server_key,
 
 /* libcrane-executor.so */
 struct worker_state {
-    bool adopted, leaving, abandoned, spilled;
+    bool adopted, leaving, abandoned, spilled, hung_up;
     unsigned connections, jobs;
     uint64_t heard, device_bytes;
+    int64_t silence;
 };
 
 struct executor *worker_create(const char *name, const char *libraries, const char *restriction,

@@ -26,6 +26,8 @@
 /* Clients probe even when idle, so one that is silent for this long is dead or stopped. */
 #define GUEST_SILENCE (15 * SECOND)
 #define REDIAL_INTERVAL (5 * SECOND)
+/* A cut link's connection takes 5 s of probes to time out. One that is gone sooner was closed. */
+#define HANG_UP_WINDOW (2 * SECOND)
 #define MAX_PEERS 64
 
 static const struct headroom client_needs = {
@@ -216,13 +218,16 @@ static void publish_silence(struct mirror *mirror)
 
 /*
  * A probe uncovers a lost last frame. Clients probe even when idle: after a reconnect from a new
- * address, that is how the server finds them. Returns when this peer next needs attention.
+ * address, that is how the server finds them. The server probes one whose probe is overdue, to
+ * learn whether it is still connected. Returns when this peer next needs attention.
  */
 static int64_t tend_probes(struct bridge *bridge, struct mirror *mirror, int64_t time)
 {
-    if (!bridge->endpoint && !mirror_unconfirmed(mirror)) {
+    int64_t overdue_at = mirror->heard_at + IDLE_PROBE_INTERVAL + SECOND;
+    if (!bridge->endpoint && !mirror_unconfirmed(mirror) && time < overdue_at) {
         mirror->probe_at = 0;
-        return NEVER;
+        publish_silence(mirror);
+        return overdue_at;
     }
     if (mirror->probe_at && time >= mirror->probe_at) {
         mirror->owed_flags |= FRAME_PROBE;
@@ -231,9 +236,8 @@ static int64_t tend_probes(struct bridge *bridge, struct mirror *mirror, int64_t
         if (bridge->endpoint)
             check_worker_lives(bridge, mirror, time);
     }
-    if (bridge->endpoint)
-        publish_silence(mirror);
-    bool idle = !mirror_unconfirmed(mirror) && !mirror->unanswered_probes;
+    publish_silence(mirror);
+    bool idle = bridge->endpoint && !mirror_unconfirmed(mirror) && !mirror->unanswered_probes;
     int64_t next = time + (idle ? IDLE_PROBE_INTERVAL : PROBE_INTERVAL);
     if (!mirror->probe_at || next < mirror->probe_at)
         mirror->probe_at = next;
@@ -272,9 +276,12 @@ static int64_t tend_peer(struct bridge *bridge, struct peer *peer)
     ring_attend(&mirror->channel.out, READER_ASLEEP);
     while (mirror_next(mirror, &header, &data)) {
         if (!send_frame(bridge, peer->id, &header, data)) {
-            deadline = time + (errno == EHOSTUNREACH ? PROBE_INTERVAL : RETRY_INTERVAL);
-            redial_if_stuck(bridge, &mirror->channel, time);
-            return deadline;
+            bool unconnected = errno == EHOSTUNREACH;
+            if (bridge->endpoint)
+                redial_if_stuck(bridge, &mirror->channel, time);
+            else if (unconnected && mirror->channel.silence < HANG_UP_WINDOW)
+                mirror->channel.hung_up = true;
+            return time + (unconnected ? PROBE_INTERVAL : RETRY_INTERVAL);
         }
         mirror_sent(mirror, &header, data.size);
         if (data.size && bridge->endpoint) {

@@ -43,6 +43,8 @@ struct channel {
     int socket;
     /* How long a bridge's probes have gone unanswered. Each change wakes the receivers. */
     _Atomic int64_t silence;
+    /* A server's connection was closed from afar, and the client has not been heard from since. */
+    _Atomic bool hung_up;
 };
 
 /* The two ends that map the same files differ in `accepted`. */

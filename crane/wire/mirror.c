@@ -40,6 +40,7 @@ void mirror_receive(struct mirror *mirror, struct bytes frame)
     if (mirror->unanswered_probes)
         mirror->probe_at = 0;
     mirror->unanswered_probes = 0;
+    mirror->channel.hung_up = false;
     mirror->owes_answer |= header.flags & (FRAME_PROBE | FRAME_FIRST);
     mirror->peer_received = MAX(mirror->peer_received, header.received);
     if (header.flags & FRAME_GAP || mirror->sent < mirror->peer_received)

@@ -26,6 +26,11 @@ static struct connection *connection_of(struct client *client)
     return container_of(client, struct connection, client);
 }
 
+const struct channel *server_channel_of(struct client *client)
+{
+    return connection_of(client)->channel;
+}
+
 static void nudge(struct client *client)
 {
     struct connection *connection = connection_of(client);

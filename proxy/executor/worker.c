@@ -34,10 +34,10 @@ EXPORTED bool worker_listen_zmq(struct executor *executor, const char *endpoint,
     return listen && listen(endpoint, listener, secret_key, client_key, server_accept, executor);
 }
 
-/* Takes no lock, so it answers even while a driver or a stopped app holds everything up. */
+/* Without the executor's lock, so it answers even while a driver or a stopped app holds that. */
 EXPORTED struct worker_state worker_state(struct executor *executor)
 {
-    return (struct worker_state){
+    struct worker_state state = {
         .adopted = executor->adopted,
         .leaving = executor->leaving,
         .abandoned = executor->abandoned,
@@ -47,6 +47,14 @@ EXPORTED struct worker_state worker_state(struct executor *executor)
         .heard = executor->heard,
         .device_bytes = executor->device_bytes,
     };
+    pthread_mutex_lock(&executor->owner_lock);
+    if (executor->owner) {
+        const struct channel *channel = server_channel_of(executor->owner);
+        state.hung_up = channel->hung_up;
+        state.silence = channel->silence;
+    }
+    pthread_mutex_unlock(&executor->owner_lock);
+    return state;
 }
 
 /* A notice replaces one that has yet to be sent. */
