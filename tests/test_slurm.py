@@ -11,9 +11,10 @@ from tests.drivers import INTEL, POCL, POCL_SMALL
 from tests.harness import CRANE, is_alive, wait_until
 from tests.harness.checkpoints import require_criu
 from tests.harness.docs import blocks, write_program
-from tests.harness.faults import check, kill_alone, start_steady, status
+from tests.harness.faults import check, kill_alone, start_steady, status, wait_for_state
 from tests.harness.namespaces import Network
 from tests.harness.pools import wait_until_at, where, write_pool, write_settings
+from tests.harness.process import command_line, kill
 from tests.harness.slurm import Cluster
 
 OTHER = {"n1": "n2", "n2": "n1"}
@@ -129,6 +130,16 @@ def test_a_node_that_is_too_small_is_passed_over(lab):
         assert not slurm.jobs("running")
         slurm.run("scancel", rival)
         app.finish()
+
+
+@pytest.mark.long
+def test_an_app_does_not_wait_for_a_job_that_was_killed_outright(lab, slurm):
+    app = start_steady(lab, "--pool", "spot", "--transport", "zmq", idle=True, env=slurm.env)
+    # Even `scancel --signal=KILL` would leave it time to drain.
+    [daemon] = [each for each in lab.processes() if "crane.slurm.job" in command_line(each)]
+    kill([daemon, *daemon.children()])
+    wait_for_state(app, "lost")
+    assert "this app's worker has ended" in app.wait().stderr
 
 
 @pytest.mark.long

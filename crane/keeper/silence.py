@@ -1,18 +1,37 @@
 """Finding out whether a worker that has gone silent has ended. The shim waits until it is told."""
 
-from crane.errors import CraneError
+import time
+
+from crane.errors import CraneError, Unreachable
 from crane.log import debug
 from crane.migrator.control import Control
 from crane.wire.codec import Message
-from crane.wire.host import worker_has_ended
+from crane.wire.host import is_closed, worker_has_ended
 from crane.wire.place import Place
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.slurm.cluster import Cluster
 
-def investigate(silence: Message, name: str) -> None:
-    """The shim repeats its report for as long as the worker is silent, so one try is enough."""
-    place = Place.decode(silence.place_note)
+SLURM_SECONDS = 5
+"""Between two questions to its controller, which all of a cluster's users share."""
+
+
+def _has_ended(place: Place, name: str, cluster: "Cluster | None") -> bool:
     try:
-        if worker_has_ended(place, name):
+        return worker_has_ended(place, name)
+    except Unreachable:
+        if not cluster or not is_closed(place):
+            raise
+    # The daemon of a Slurm job goes with its workers, and never comes back to say so.
+    time.sleep(SLURM_SECONDS)
+    return cluster.has_ended(place.host) and is_closed(place)
+
+
+def investigate(silence: Message, name: str, cluster: "Cluster | None" = None) -> None:
+    """The shim repeats its report for as long as the worker is silent, so one try is enough."""
+    try:
+        if _has_ended(Place.decode(silence.place_note), name, cluster):
             with Control(silence.control.decode(errors="surrogateescape")) as control:
                 control.call(Message("worker_ended", place_note=silence.place_note))
     except CraneError as error:

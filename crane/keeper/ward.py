@@ -144,7 +144,8 @@ class Ward:
         from crane.keeper.silence import investigate
 
         if not self._inquiry or not self._inquiry.is_alive():
-            arguments = silence, self.origin.name
+            cluster = self._sites.cluster if self._sites.pool.partitions else None
+            arguments = silence, self.origin.name, cluster
             self._inquiry = threading.Thread(target=investigate, args=arguments, daemon=True)
             self._inquiry.start()
 

@@ -42,6 +42,8 @@ class Cluster:
         self._name = f"crane-{os.urandom(4).hex()}"
         self._lock = threading.RLock()
         self._jobs: dict[str, _Job] = {}
+        self._job_at: dict[str, str] = {}
+        """The id of the latest job that listened at each address."""
         self._used: dict[str, str] = {}
         self._wanted: dict[str, tuple[Sequence[Member], Collection[Host]]] = {}
         self._unfit_nodes: dict[str, set[str]] = defaultdict(set)
@@ -64,6 +66,12 @@ class Cluster:
                 for member in members
                 if job.host and str(member) == str(job.member)
             ]
+
+    def has_ended(self, host: str) -> bool:
+        """Whether that host was a job of ours, of which not even a process is left."""
+        if not (id := self._job_at.get(host)):
+            return False
+        return all(job.id != id for job in commands.jobs(f"--name={self._name}"))
 
     def use(self, who: str, host: str | None, keep_wish: bool = False) -> None:
         """The keeper holds on to the latest, so that a job's next process finds it."""
@@ -143,6 +151,7 @@ class Cluster:
                 if listed[id].comment.startswith("tcp://"):
                     with suppress(UsageError):
                         job.host = Host.parse(listed[id].comment)
+                        self._job_at[str(job.host)] = id
                 continue
             del self._jobs[id]
             if not job.host:

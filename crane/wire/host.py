@@ -17,6 +17,7 @@ from crane.wire.place import Claim, Place
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 15
 INQUIRY_SECONDS = 2
+REFUSAL_SECONDS = 0.5
 MAX_REQUEST = 64 << 10
 
 _REJECTED = (
@@ -120,21 +121,22 @@ def refuses(place: Place, timeout: float) -> bool:
     return False
 
 
+def is_closed(place: Place) -> bool:
+    """The same, in a hurry. Silence is not a refusal."""
+    try:
+        return refuses(place, REFUSAL_SECONDS)
+    except OSError:
+        return False
+
+
 def worker_has_ended(place: Place, app: str = "") -> bool:
     """The word of the worker's own machine. Raises CraneError if that cannot be had.
 
     A closed port is not enough, since a tunnel or a firewall that is restarting looks the same.
     """
     host = Host.parse(place.host)
-
-    def is_closed() -> bool:
-        try:
-            return refuses(place, INQUIRY_SECONDS)
-        except OSError:
-            return False
-
     if host == LOCAL:
-        return is_closed()
+        return is_closed(place)
     # The host's name may stand for several machines.
     address = _find(Host(Host.parse(place.address).name, host.port), INQUIRY_SECONDS)
     try:
@@ -144,7 +146,7 @@ def worker_has_ended(place: Place, app: str = "") -> bool:
             raise
     # A daemon of the first release can only list its apps, and forgets them when it is restarted.
     listed = _exchange(host, address, "apps", {}, INQUIRY_SECONDS)
-    return all(row["name"] != app for row in listed) and is_closed()
+    return all(row["name"] != app for row in listed) and is_closed(place)
 
 
 def request_worker(

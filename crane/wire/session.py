@@ -81,10 +81,10 @@ def _check_for_shortage(place: Place) -> None:
 
 def _has_crashed(place: Place) -> bool:
     """Its host is asked only about a closed port, so this is quick if that is silent."""
-    from crane.wire.host import refuses, worker_has_ended
+    from crane.wire.host import is_closed, worker_has_ended
 
-    with suppress(OSError, CraneError):
-        return place.route == "zmq" and refuses(place, 0.3) and worker_has_ended(place)
+    with suppress(CraneError):
+        return place.route == "zmq" and is_closed(place) and worker_has_ended(place)
     return False
 
 
