@@ -5,6 +5,7 @@ from collections import Counter
 
 from crane.api.queries import COMMON_BITS, LEAST, LEAST_EACH, MOST, QUERIES
 from crane.errors import CraneError, DoesNotFit, printable
+from crane.log import say
 from crane.migrator import programs, rounding
 from crane.migrator.compiler import is_capability
 from crane.migrator.history import History
@@ -90,9 +91,14 @@ def _falls_short(rule: str, promised: bytes, real: bytes) -> str:
 
 class Fit:
     def __init__(
-        self, records: Records, seen: list[Device], offered: list[Device], history: History
+        self,
+        records: Records,
+        seen: list[Device],
+        offered: list[Device],
+        history: History,
+        suspended: bool,
     ) -> None:
-        self._records, self._history = records, history
+        self._records, self._history, self._suspended = records, history, suspended
         self._seen, self._offered = seen, offered
         self._kernels: dict[int, Kernel] = {}
         for query in ("DEVICE_ADDRESS_BITS", "DEVICE_ENDIAN_LITTLE"):
@@ -210,7 +216,11 @@ class Fit:
 
     def _check_build(self, build: Message) -> None:
         device = self._device(build.device)
-        programs.check_state_is_readable(build, self._seen[build.device])
+        if not self._suspended:
+            programs.check_state_is_readable(build, self._seen[build.device])
+        elif programs.has_variables(build, self._seen[build.device]):
+            # The first release did not look into binaries. A refusal now would lose the whole job.
+            say("warning: an older Crane did not save this app's program-scope variables.")
         for form, recipe in programs.ingredients(build.recipe):
             # Some drivers end the process on another's binary, so it is not even tried.
             if form == "binary" and recipe.driver != device.raw("DRIVER_IDENTITY"):

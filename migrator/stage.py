@@ -92,7 +92,8 @@ class Stage:
         if place.route != "direct":
             self.control.call(place.directions([]))
         self.history.goes_to(devices)
-        fit = Fit(self.records, self.seen, devices, self.history)
+        suspended = self.status.state == "suspended"
+        fit = Fit(self.records, self.seen, devices, self.history, suspended)
         self.destination = Rehearsal(session, origin, devices)
         return session, fit, Replica(self.records, self.destination, fit, self.history)
 

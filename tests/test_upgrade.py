@@ -13,6 +13,7 @@ from crane.wire.codec import Message, pack, unpack
 from crane.wire.place import Origin, Place
 from tests.drivers import INTEL
 from tests.harness.process import PATIENCE
+from tests.test_foreign_binaries import start_from_binary
 
 
 def test_a_worker_starts_with_the_first_releases_arguments(lab):
@@ -50,3 +51,12 @@ def test_a_worker_that_cannot_pin_macros_is_refused_a_program_that_tests_one(lab
     result = lab.spawn([sys.executable, "-c", f"{unheard}; import crane.__main__", *migrate]).wait()
     result.failed(3, "too old", "still running")
     app.finish()
+
+
+def test_what_the_first_release_suspended_with_a_binarys_variable_still_resumes(lab):
+    blind = "from crane.migrator import programs as p; p.check_state_is_readable = lambda *_: None"
+    app = start_from_binary(lab, "write_variable_binary", INTEL)
+    suspend = [sys.executable, "-c", f"{blind}; import crane.__main__", "suspend", app.name]
+    lab.spawn(suspend).wait().succeeded()
+    assert "did not save" in lab.crane("resume", app.name, driver=INTEL).succeeded().stderr
+    assert app.listing()["state"] == "running"
