@@ -2,11 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from crane.errors import CraneError
 from crane.migrator.control import Control
-from crane.wire.session import Session
+from crane.wire.place import Place
+from crane.wire.session import START_SECONDS, Session
 
 BEAT_SECONDS = 0.5
 PATIENCE_SECONDS = 8
@@ -18,13 +21,14 @@ class Watchdog:
     """A session may rightly wait long, for a build or a kernel. So each worker is asked for a sign
     of life over a second connection, and every session is cut short when one gives none."""
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Control | None, patience: float = PATIENCE_SECONDS) -> None:
         self._over = threading.Event()
         self._sessions: list[Session] = []
-        self._control = control
+        self._patience = patience
         self.ready_by: float | None = None
         """While this is set, nothing is waited for beyond that time."""
-        self._start(lambda: self._beat(self._renew))
+        if control:
+            self._start(lambda: self._beat(partial(self._renew, control)))
 
     def __enter__(self) -> "Watchdog":
         return self
@@ -44,12 +48,12 @@ class Watchdog:
         while not self._over.wait(BEAT_SECONDS):
             action()
 
-    def _renew(self) -> None:
-        self._control.renew()
+    def _renew(self, control: Control) -> None:
+        control.renew()
         if (ready_by := self.ready_by) and time.monotonic() > ready_by:
             self.interrupt("the destination could not be made ready before the deadline.")
         for session in self._sessions:
-            if self._control.paused and time.monotonic() - session.waiting_since > STALL_SECONDS:
+            if control.paused and time.monotonic() - session.waiting_since > STALL_SECONDS:
                 self.interrupt(f"the driver on {session.place.host} has stopped answering.")
 
     def interrupt(self, trouble: str) -> None:
@@ -60,7 +64,16 @@ class Watchdog:
         if self._over.wait(BEAT_SECONDS):
             return
         try:
-            with Session(session.place, PATIENCE_SECONDS) as probe:
-                self._beat(lambda: probe.greet(PATIENCE_SECONDS))
+            with Session(session.place, self._patience) as probe:
+                self._beat(lambda: probe.greet(self._patience))
         except CraneError as error:
             self.interrupt(str(error))
+
+
+@contextmanager
+def watched_session(place: Place) -> Iterator[Session]:
+    """For use outside a move. A worker with no app ends when it hears nothing for some seconds,
+    and on a busy machine one build takes longer than that."""
+    with Session(place) as session, Watchdog(None, START_SECONDS) as watchdog:
+        watchdog.watch(session)
+        yield session

@@ -1,9 +1,11 @@
 """An app goes where its pool is cheapest or fastest, and follows the settings as they change."""
 
+import sys
 import time
 
 import pytest
 
+from crane.proxy.worker import GUEST_SECONDS
 from tests.drivers import INTEL, POCL, POCL_SMALL, POCL_TWO, RUSTICL
 from tests.harness import LOCAL, MIB, wait_until
 from tests.harness.faults import check, start_steady, status, switch_off
@@ -171,3 +173,14 @@ def test_options_that_need_a_pool_say_so(lab):
     app = start_steady(lab)
     app.migrate("auto").failed(2, "no pool")
     app.finish()
+
+
+@pytest.mark.long
+def test_a_first_run_starts_however_long_the_look_at_a_member_takes(lab):
+    """To a worker, a slow build is as silent as this."""
+    slow = (
+        "import time; from crane.migrator.compiler import Probe; read = Probe.read; "
+        f"Probe.read = lambda *given: time.sleep({GUEST_SECONDS + 3}) or read(*given)"
+    )
+    command = [sys.executable, "-c", f"{slow}; import crane.__main__", "run", "--pool", LOCAL]
+    assert lab.spawn([*command, "--", "echo", "started"]).wait().succeeded().stdout == "started\n"

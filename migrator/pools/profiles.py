@@ -8,6 +8,7 @@ from crane.migrator.compiler import Probe
 from crane.migrator.pools import cache
 from crane.migrator.pools.narrowing import FORMAT_KEYS, KERNEL_LIMIT, narrow, without_fp64
 from crane.migrator.pools.pool import Member
+from crane.migrator.watchdog import watched_session
 from crane.wire.address import Target
 from crane.wire.codec import Message, pack_words
 from crane.wire.place import Place
@@ -42,7 +43,7 @@ def _complete(session: Session, device: Device, index: int) -> None:
 
 
 def _look_at(target: Target, acquire: Acquire) -> list[Device]:
-    with Session(acquire(target)) as session:
+    with watched_session(acquire(target)) as session:
         devices = select_devices(session, target.selector, str(target.host))
         for index, device in enumerate(devices):
             _complete(session, device, index)

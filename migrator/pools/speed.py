@@ -3,6 +3,7 @@
 import time
 
 from crane.errors import CraneError
+from crane.migrator.watchdog import watched_session
 from crane.wire.codec import Message, member
 from crane.wire.place import Place
 from crane.wire.profile import select_devices
@@ -52,7 +53,7 @@ def _time(session: Session, items: int) -> float:
 def measure(place: Place) -> float:
     """In GFLOP/s. It takes a fresh worker."""
     recipe = Message("recipe", form=member("form", "source"), text=_SOURCE).encode()
-    with Session(place) as session:
+    with watched_session(place) as session:
         select_devices(session, place.selector, place.host)
         _require(
             session,
