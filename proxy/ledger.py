@@ -4,7 +4,6 @@ Only one daemon can listen at an address, so each file has one writer. Each work
 and a socket on which it accepts a new daemon. It removes both when it ends.
 """
 
-import fcntl
 import os
 import zlib
 from collections.abc import Iterator
@@ -67,8 +66,7 @@ class Ledger:
         scope = f"{boot} {os.readlink('/proc/self/ns/net')} {address.name}"
         self._prefix = f"{address.port}-{zlib.crc32(scope.encode()):08x}"
         self._address = address
-        # systemd-tmpfiles removes old files from /tmp, except in a folder that is locked.
-        fcntl.flock(os.open(paths.runtime("hosts"), os.O_RDONLY), fcntl.LOCK_SH)
+        paths.keep_runtime()
 
     def _path(self, name: str, kind: str) -> Path:
         return Path(paths.runtime("hosts"), f"{self._prefix}.{name}.{kind}")

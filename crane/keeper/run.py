@@ -25,6 +25,7 @@ class Keeper:
         self.libraries = self.workers.settings.libraries
         self.name, self._listener = names.claim(plan.name, plan.command[0])
         self.path = f"{paths.runtime('keepers')}/{self.name}"
+        paths.keep_runtime()
         self._service: Service | None = None
         self._loading = threading.Lock()
         self._witness: signals.Witness | None = None

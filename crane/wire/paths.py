@@ -37,19 +37,39 @@ def state() -> str:
     return _folder("state", "XDG_STATE_HOME", "~/.local/state")
 
 
-def runtime(name: str) -> str:
-    """A folder for sockets."""
+def _runtime_base() -> str:
+    """XDG_RUNTIME_DIR comes and goes with the user's logins, which a job outlasts.
+
+    So it serves only where it has Crane's folder already, as the first release's jobs and daemons
+    leave it, or where somebody else has taken the name in /tmp.
+    """
+    base = f"/tmp/crane-{os.geteuid()}"
+    session = os.environ.get("XDG_RUNTIME_DIR", "")
+    is_taken = os.path.lexists(base) and not _is_mine(base)
     # `su` leaves XDG_RUNTIME_DIR naming somebody else's folder.
-    if os.environ.get("CRANE_HOME") or _is_mine(os.environ.get("XDG_RUNTIME_DIR", "")):
+    uses_session = _is_mine(session) and (is_taken or _is_mine(f"{session}/crane"))
+    if os.environ.get("CRANE_HOME") or uses_session:
         base = _folder("run", "XDG_RUNTIME_DIR", "")
     else:
-        base = _private(f"/tmp/crane-{os.geteuid()}")
+        _private(base)
     if not _is_mine(base) or os.lstat(base).st_mode & 0o077:
         raise CraneError(
             f"{base} must be a folder of yours that nobody else can enter. "
             "Remove it, or set CRANE_HOME to another folder."
         )
-    return _private(f"{base}/{name}")
+    return base
+
+
+def runtime(name: str) -> str:
+    """A folder for sockets."""
+    return _private(f"{_runtime_base()}/{name}")
+
+
+def keep_runtime() -> None:
+    """Until this process ends. systemd-tmpfiles removes old files, except under a locked folder."""
+    import fcntl
+
+    fcntl.flock(os.open(_runtime_base(), os.O_RDONLY), fcntl.LOCK_SH)
 
 
 def _is_mine(path: str) -> bool:

@@ -133,15 +133,18 @@ class SmallDisk:
 
     def __init__(self, lab, folder, size):
         script = f'mount -t tmpfs -o size={size},mode=700 none "$0" && echo mounted && exec cat'
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
         holder = lab.spawn(["unshare", "--mount", "sh", "-c", script, folder])
         require(holder.read_line() == "mounted", "mounting a file system takes root")
         self._lab = lab
         self._crane = ["nsenter", "--mount", f"--target={holder.pid}", *CRANE]
         self.from_outside = Path(f"/proc/{holder.pid}/root{folder}")
 
-    def crane(self, *arguments):
-        return self._lab.spawn([*self._crane, *arguments]).wait()
+    def spawn(self, *arguments, **options):
+        return self._lab.spawn([*self._crane, *arguments], **options)
+
+    def crane(self, *arguments, env=None):
+        return self.spawn(*arguments, env=env).wait()
 
     def serve(self, *options):
         command = [*self._crane, "serve", "--listen", "127.0.0.1:0", *options]
