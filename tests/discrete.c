@@ -9,6 +9,7 @@
  *
  * DISCRETE_WRAPS names the driver. With DISCRETE_OLD the device is also of OpenCL 1.2, has small
  * work-groups, little constant memory and 32-bit ranges, and cannot map much.
+ * DISCRETE_PLAYS adds the ways of "nvidia", "amd" or "intel", which are in gpus/.
  *
  * It patches the driver's own dispatch table, so that no object needs a wrapper.
  */
@@ -21,7 +22,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "crane/wire/opencl.h"
+#include "tests/gpus/gpus.h"
 
 #define ROOM ((size_t)200 << 20)
 #define OLD_MAP_SIZE ((size_t)1 << 20)
@@ -372,7 +373,11 @@ static void load(void)
     if (!real_platforms || real_platforms(1, &platform, NULL))
         abort();
     old = getenv("DISCRETE_OLD");
-    patch(*(cl_icd_dispatch **)platform);
+    cl_icd_dispatch *table = *(cl_icd_dispatch **)platform;
+    patch(table);
+    const char *played = getenv("DISCRETE_PLAYS");
+    if (played)
+        play_vendor(played, table);
 }
 
 static cl_int list_platforms(cl_uint capacity, cl_platform_id *platforms, cl_uint *count)

@@ -1,8 +1,10 @@
 """The OpenCL drivers that stand in for GPUs of different vendors and models."""
 
+import functools
 import os
 import platform
 import subprocess
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,13 +61,28 @@ class Discrete(Driver):
         settings = {"DISCRETE_WRAPS": str(driver.library)} | ({"DISCRETE_OLD": "1"} if old else {})
         return cls(name, driver.library, settings, driver.exists_for_this_cpu)
 
+    @classmethod
+    def playing(cls, vendor: str, driver: Driver) -> "Discrete":
+        settings = {"DISCRETE_WRAPS": str(driver.library), "DISCRETE_PLAYS": vendor}
+        return cls(f"{vendor}-gpu", driver.library, settings, driver.exists_for_this_cpu)
+
     def _entry(self, vendors: Path) -> str:
-        source, library = Path(__file__).with_name("discrete.c"), vendors / "libdiscrete.so"
-        flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", f"-I{source.parents[1]}"]
-        subprocess.run(
-            ["cc", *flags, "-DCL_TARGET_OPENCL_VERSION=300", source, "-o", library], check=True
-        )
+        library = vendors / "libdiscrete.so"
+        library.write_bytes(_compiled_wrapper())
         return str(library)
+
+
+@functools.cache
+def _compiled_wrapper() -> bytes:
+    tests = Path(__file__).parent
+    sources = [tests / "discrete.c", *sorted(tests.glob("gpus/*.c"))]
+    # Bound to its own symbols, since it is loaded into processes that may have the same names.
+    flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-Wall", "-Wextra", "-Werror"]
+    flags += [f"-I{tests.parent}", "-DCL_TARGET_OPENCL_VERSION=300"]
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "library")
+        subprocess.run(["cc", *flags, *sources, "-o", library], check=True)
+        return library.read_bytes()
 
 
 class Gpu(Driver):
@@ -108,5 +125,10 @@ DISCRETE = Discrete.around(POCL, "discrete")
 DISCRETE_OLD = Discrete.around(POCL, "discrete-old", old=True)
 INTEL_OLD = Discrete.around(INTEL, "intel-old", old=True)
 """OpenCL 1.2 with SPIR-V and sub-groups as extensions, which PoCL has neither of."""
+
+NVIDIA_GPU = Discrete.playing("nvidia", POCL)
+AMD_GPU = Discrete.playing("amd", INTEL)
+INTEL_GPU = Discrete.playing("intel", INTEL)
+PLAYED_GPUS = (NVIDIA_GPU, AMD_GPU, INTEL_GPU)
 
 DRIVERS = {driver.name: driver for driver in (POCL, INTEL, RUSTICL, POCL_SMALL, POCL_TWO)}
