@@ -2,13 +2,16 @@
 
 import json
 import subprocess
+from contextlib import closing
+from functools import partial
 from xml.etree.ElementTree import fromstring
 
 import pytest
 
+from crane.vm.hypervisor import Limits
 from crane.vm.libvirt import describes
-from crane.vm.monitor import socket_address
-from crane.vm.qemu import parse_device
+from crane.vm.monitor import Monitor, socket_address
+from crane.vm.qemu import Qemu, parse_device
 from tests.harness import CRANE, wait_until
 from tests.harness.vm import tool
 
@@ -39,14 +42,44 @@ def test_no_qemu(lab):
     lab.crane("vm-migrate", *QMP, *PROXY, *PLUG).failed(1, "cannot reach QEMU at a.qmp")
 
 
+def start_qemu(lab, name, *options):
+    command = [tool("qemu-system-x86_64", "qemu-system-x86"), "-machine", "none"]
+    command += ["-display", "none", "-qmp", f"unix:{name},server=on,wait=off", *options]
+    qemu = lab.spawn(command)
+    wait_until((lab.folder / name).exists, "QEMU to listen")
+    return qemu
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("cap", [None, 50 << 20])
+def test_only_the_default_cap_on_bandwidth_is_lifted(lab, monkeypatch, cap):
+    monkeypatch.chdir(lab.folder)
+    start_qemu(lab, "a.qmp", "-qmp", "unix:own.qmp,server=on,wait=off", "-m", "64M")
+    start_qemu(lab, "b.qmp", "-incoming", "defer", "-m", "64M")
+    with (
+        closing(Monitor("own.qmp")) as own,
+        closing(Qemu(["a.qmp", "b.qmp"], "unix:ram", [])) as vm,
+    ):
+        if cap:
+            own.execute("migrate-set-parameters", {"max-bandwidth": cap})
+        # QEMU then stops short of the end, so the migration is sure to be seen under way.
+        held = [{"capability": "pause-before-switchover", "state": True}]
+        own.execute("migrate-set-capabilities", {"capabilities": held})
+        caps = []
+
+        def watch(_):
+            caps.append(own.execute("query-migrate-parameters")["max-bandwidth"])
+            if own.execute("query-migrate")["status"] == "pre-switchover":
+                own.execute("migrate-continue", {"state": "pre-switchover"})
+
+        vm.prepare([], [])
+        vm.migrate(Limits(), watch)
+    assert caps[0] == cap if cap else caps[0] > 100e9 / 8
+
+
 @pytest.mark.long
 def test_the_destination_is_checked_before_the_guest(lab):
-    def start(name, *options):
-        command = [tool("qemu-system-x86_64", "qemu-system-x86"), "-machine", "none"]
-        command += ["-display", "none", "-qmp", f"unix:{name},server=on,wait=off", *options]
-        qemu = lab.spawn(command)
-        wait_until((lab.folder / name).exists, "QEMU to listen")
-        return qemu
+    start = partial(start_qemu, lab)
 
     def migrate(*options):
         return lab.crane("vm-migrate", *QMP, *PROXY, *options)

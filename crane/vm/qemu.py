@@ -23,6 +23,10 @@ from crane.vm.monitor import Monitor
 
 _OVER = (None, "none", "completed", "failed", "cancelled")
 
+# QEMU's own cap is a tenth of a 10 Gbit/s link. libvirt lifts it too.
+_DEFAULT_BANDWIDTH = 128 << 20
+_NO_CAP = 1 << 40
+
 # Without it, the source reports success and stays stopped even if the destination fails to load.
 _RETURN_PATH = {"capabilities": [{"capability": "return-path", "state": True}]}
 
@@ -181,6 +185,8 @@ class Qemu(Hypervisor):
             wanted["downtime-limit"] = max(1, round(limits.max_pause * 1e3))
         if limits.bandwidth:
             wanted["max-bandwidth"] = max(1, round(limits.bandwidth))
+        elif usual["max-bandwidth"] == _DEFAULT_BANDWIDTH:
+            wanted["max-bandwidth"] = _NO_CAP
         try:
             self._source.execute("migrate-set-parameters", wanted)
             if self._migration().get("status") in _OVER and _run_state(self._source) == "running":
