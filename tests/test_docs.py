@@ -64,6 +64,7 @@ def test_no_page_with_examples_is_left_out():
 def test_stopping_the_systemd_unit_is_a_drain(lab):
     unit = configparser.ConfigParser()
     unit.read(ROOT / "docs/crane.service")
+    assert unit["Service"]["OOMPolicy"] == "continue", "a worker's death would be a drain too"
     with Network(lab):
         host = lab.spawn([*CRANE, *shlex.split(unit["Service"]["ExecStart"])[1:]])
         host.expect_line("listening on tcp://0.0.0.0:7070")
