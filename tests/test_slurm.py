@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 
 import psutil
 import pytest
@@ -113,6 +114,28 @@ def test_scancel_and_a_suspend_both_give_the_gpu_back(lab, slurm):
     lab.crane("resume", "app").succeeded()
     check(app)
     only_job(slurm)
+    app.finish()
+
+
+@pytest.mark.long
+def test_a_job_hears_of_its_preemption_without_polling(lab, slurm):
+    """The grace time ends long before the job's next look."""
+    write_pool(lab, [{"slurm": "gpu"}], poll="5s")
+    (lab.folder / "bin").mkdir()
+    log, squeue = lab.folder / "questions", lab.folder / "bin/squeue"
+    squeue.write_text(f'#!/bin/sh\necho "$*" >>{log}\nexec {shutil.which("squeue")} "$@"\n')
+    squeue.chmod(0o755)
+    env = {**slurm.env, "PATH": f"{squeue.parent}:{os.environ['PATH']}"}
+    app = start_steady(lab, "--pool", "spot", env=env)
+    (job, node), host = only_job(slurm), where(app)
+    assert slurm.run("squeue", "-h", "-j", job, "-o", "%C") == "2"
+    wait_until(lambda: f"--jobs={job} " in log.read_text(), "the job's first look")
+    started = time.monotonic()
+    time.sleep(11)
+    assert log.read_text().count(f"--jobs={job} ") <= 1 + (time.monotonic() - started + 20) // 60
+    slurm.occupy(node)
+    wait_until_moved(app, host)
+    assert app.stderr == ""
     app.finish()
 
 

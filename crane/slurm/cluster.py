@@ -10,7 +10,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from crane.errors import CraneError, UsageError
 from crane.log import debug
@@ -24,6 +24,8 @@ from crane.wire.host import request
 RETRY_SECONDS = 30
 """After a job that was refused, or that ended before it listened."""
 TOUCH_SECONDS = 60
+LONGEST_POLL_SECONDS = 30
+"""Pending jobs are asked after at a tenth of their age, up to this, to spare the controller."""
 
 
 @dataclass
@@ -32,6 +34,7 @@ class _Job:
     node: str = ""
     host: Host | None = None
     """Known once it listens."""
+    submitted_at: float = field(default_factory=time.monotonic)
 
 
 class Cluster:
@@ -52,13 +55,17 @@ class Cluster:
         self._logs: set[str] = set()
         self._janitor: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._refreshed_at = 0.0
 
     def allocations(self, members: Sequence[Member]) -> list[Allocation]:
         """The members are today's, whose prices may have changed since the jobs were submitted."""
         if not members:
             return []
         with self._lock:
-            if any(not job.host for job in self._jobs.values()):
+            now = time.monotonic()
+            ages = [now - job.submitted_at for job in self._jobs.values() if not job.host]
+            if ages and now - self._refreshed_at >= min(min(ages) / 10, LONGEST_POLL_SECONDS):
+                self._refreshed_at = now
                 self._refresh()
             return [
                 (member, job.host)
@@ -168,6 +175,10 @@ class Cluster:
         options = [f"--partition={partition.name}", "--nodes=1", "--ntasks=1", "--export=ALL"]
         options += [f"--gres={partition.gres}"] if partition.gres else []
         options += [f"--time={math.ceil(partition.seconds / 60)}"] if partition.seconds else []
+        # A driver that spins while it waits would starve the worker's own thread. Later options
+        # win, but sbatch refuses these two together.
+        if not any(option.startswith("--cpus-per-gpu") for option in partition.options):
+            options.append("--cpus-per-task=2")
         options += partition.options
         if nodes := self._unfit_nodes[str(partition)]:
             own = [o.partition("=")[2] for o in partition.options if o.startswith("--exclude=")]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,17 +27,18 @@ class Job(NamedTuple):
     comment: str
 
 
+def _environment() -> dict[str, str]:
+    given = environment_without_shim().items()
+    kept = {name: value for name, value in given if not name.startswith(_UNWELCOME)}
+    return kept | {"SLURM_TIME_FORMAT": "%s"}
+
+
 def run(*command: str, script: str = "") -> str:
-    environment = {
-        name: value
-        for name, value in environment_without_shim().items()
-        if not name.startswith(_UNWELCOME)
-    }
     try:
         result = subprocess.run(
             command,
             input=script,
-            env=environment | {"SLURM_TIME_FORMAT": "%s"},
+            env=_environment(),
             capture_output=True,
             errors="surrogateescape",
             timeout=PATIENCE_SECONDS,
@@ -71,6 +73,19 @@ def jobs(selection: str) -> list[Job]:
 
 def submit(options: Sequence[str], script: str) -> str:
     return run("sbatch", "--parsable", *options, script=script).strip().partition(";")[0]
+
+
+def start_idle_step() -> subprocess.Popen[bytes]:
+    """Inside a job. Returns once the step can be signalled, or has failed. It ends with us."""
+    step = subprocess.Popen(
+        ["srun", "--overlap", "--gres=none", "--mpi=none", "sh", "-c", "echo; read -r _"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=_environment(),
+    )
+    select.select([step.stdout], [], [], PATIENCE_SECONDS)
+    return step
 
 
 def cancel_all(name: str, *filters: str) -> None:

@@ -1,11 +1,14 @@
 """`crane serve` as a Slurm job: it publishes its address, and drains before the job ends.
 
-Which signal warns of a preemption, and whom, depends on the cluster's settings. What `squeue` shows
-does not, so the job watches that.
+Depending on the cluster's settings, the signal that warns of a preemption goes to the batch process
+or only to the job's steps. So the daemon keeps an idle step, and asks `squeue` when that ends.
+Otherwise it asks only rarely, in case the time limit has changed: questions load the controller.
 """
 
+import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -21,6 +24,8 @@ LEAD_SECONDS = 300
 """How long before the time limit the app is told to leave, or a third of the limit if less."""
 ABANDONED_SECONDS = 300
 """With no app and no word from a keeper for this long, the job gives its GPU back."""
+POLLS_PER_LOOK = 12
+"""While the idle step lives, `squeue` is asked once in this many of the pool's polls."""
 
 
 class JobDaemon(Daemon):
@@ -42,18 +47,33 @@ class JobDaemon(Daemon):
         commands.run("scontrol", "update", f"JobId={self._id}", f"Comment={self.address}")
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def _look(self) -> None:
+    def _look(self) -> float:
+        """Returns the seconds until the app has to be told to leave."""
         for job in commands.jobs(f"--jobs={self._id}"):
             if job.state == "RUNNING" and job.start and job.end:
                 left = job.end - time.time()
-                if job.preempted or left < min(LEAD_SECONDS, (job.end - job.start) / 3):
-                    self._ends_at = time.monotonic() + left
+                spare = left - min(LEAD_SECONDS, (job.end - job.start) / 3)
+                if not job.preempted and spare > 0:
+                    return spare
+                self._ends_at = time.monotonic() + left
+        return math.inf
 
     def _watch(self) -> None:
+        step = None
+        with suppress(OSError):
+            step = commands.start_idle_step()
         while True:
-            with suppress(CraneError):
-                self._look()
-            time.sleep(self._poll)
+            # Before the look, so that a step that ends during it is followed by another at once.
+            is_watched = step and step.poll() is None
+            try:
+                wait = min(self._look(), POLLS_PER_LOOK * self._poll)
+            except CraneError:  # The controller may be restarting.
+                wait = self._poll
+            if step and is_watched:
+                with suppress(subprocess.TimeoutExpired):
+                    step.wait(wait)
+            else:
+                time.sleep(min(wait, self._poll))
 
     def tend(self) -> float:
         now = time.monotonic()
