@@ -1,6 +1,5 @@
 """Nothing that a move does in the process that holds the app's state may end that process."""
 
-import os
 import random
 import re
 import resource
@@ -17,22 +16,10 @@ from crane.wire.session import Session, WorkerFull
 from tests.drivers import DISCRETE, INTEL, POCL, RUSTICL
 from tests.harness import MIB, ROUTES, memory, sampled
 from tests.harness.faults import check, start_steady, status, tenants
-from tests.harness.namespaces import SmallDisk
+from tests.harness.namespaces import Cache
 from tests.test_macros import TARGETS, VERSIONS
 
 long = pytest.mark.long
-
-
-class Cache:
-    """A driver's cache on a disk of its own. LLVM ends its process when that is full."""
-
-    def __init__(self, lab):
-        self._disk = SmallDisk(lab, lab.folder / "disk", "16m").from_outside
-        self.env = {"XDG_CACHE_HOME": self._disk}
-
-    def fill(self, spare=0):
-        room = os.statvfs(self._disk)
-        (self._disk / "filler").write_bytes(bytes(room.f_bavail * room.f_bsize - spare))
 
 
 @pytest.mark.parametrize(

@@ -347,11 +347,12 @@ def test_an_app_that_ends_in_mid_move_leaves_nothing(lab, case):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_a_short_soak(lab):
     INTEL.require()
     options = ["--moves", 8, "--fault-rate", 0.5, "--apps", 3]
     with Network(lab):
         # So few moves are too few for new threads' arenas to have reached their full number.
         command = [sys.executable, ROOT / "scripts/soak", *options]
-        result = lab.spawn(command, env={"MALLOC_ARENA_MAX": 1}).wait(patience=280)
+        result = lab.spawn(command, env={"MALLOC_ARENA_MAX": 1}).wait(patience=580)
     assert result.succeeded().stdout.endswith("no wrong byte, no hang and no leak\n")

@@ -136,9 +136,12 @@ class SmallDisk:
         folder.mkdir(0o700, exist_ok=True)
         holder = lab.spawn(["unshare", "--mount", "sh", "-c", script, folder])
         require(holder.read_line() == "mounted", "mounting a file system takes root")
-        self._lab = lab
+        self._lab, self._holder = lab, holder
         self._crane = ["nsenter", "--mount", f"--target={holder.pid}", *CRANE]
         self.from_outside = Path(f"/proc/{holder.pid}/root{folder}")
+
+    def unmount(self):
+        self._holder.wait()
 
     def spawn(self, *arguments, **options):
         return self._lab.spawn([*self._crane, *arguments], **options)
@@ -151,3 +154,19 @@ class SmallDisk:
         host = self._lab.spawn(command, kind=Host)
         host.wait_until_listening()
         return host
+
+
+class Cache(SmallDisk):
+    """A driver's cache on a disk of its own. LLVM ends its process when that is full."""
+
+    def __init__(self, lab):
+        super().__init__(lab, lab.folder / "disk", "16m")
+        self.env = {"XDG_CACHE_HOME": self.from_outside}
+        self._filler = self.from_outside / "filler"
+
+    def fill(self, spare=0):
+        room = os.statvfs(self.from_outside)
+        self._filler.write_bytes(bytes(room.f_bavail * room.f_bsize - spare))
+
+    def make_room(self):
+        self._filler.unlink()

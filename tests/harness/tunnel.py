@@ -3,8 +3,10 @@
 import random
 import shutil
 import sys
+from functools import partial
 
 from tests.drivers import POCL
+from tests.harness.faults import kill_alone
 
 
 class Tunnel:
@@ -21,7 +23,8 @@ class Tunnel:
             lab.crane("key").succeeded()
         shutil.copytree(lab.home / "config", home / "config")
         ports = f"--worker-ports={first}-{self.worker_ports[-1]}"
-        self.host = lab.serve(driver, ports, *options, env={"CRANE_HOME": home})
+        self._serve = partial(lab.serve, driver, ports, *options, env={"CRANE_HOME": home})
+        self.host = self._serve()
         self._port = self.host.address.rpartition(":")[2]
         self.address = f"tcp://{self.name}:{self._port}"
         self._lab = lab
@@ -38,3 +41,10 @@ class Tunnel:
 
     def close(self):
         self._relay.kill()
+
+    def workers(self):
+        return self.host.workers()
+
+    def restart_daemon(self):
+        kill_alone(self.host)
+        self.host = self._serve("--listen", self.host.address)
