@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from crane.migrator.control import Control
 from tests.harness import LOCAL, MIB, ROUTES, App, is_alive, memory, sampled, wait_until
 from tests.harness.checkpoints import CHECKPOINTED, require_criu, restore, wait_until_running
 from tests.harness.faults import switch_off, tenants
@@ -196,6 +197,27 @@ SHORTAGES = {
         lambda process: (process.num_threads() + spare for spare in range(20)),
     ),
 }
+
+
+@pytest.mark.long
+def test_an_app_that_is_short_of_threads_does_not_hang_up(lab):
+    """Each of two connections gets a thread, and none is left to read the second one's socket."""
+    require(os.geteuid() == 0, "changing the user takes root")
+    app = lab.start(lab.program("careless", "setuid"))
+    app.next_stop()
+    process = app.program()
+    limit = process.num_threads() + 2
+    command = ["prlimit", f"--pid={process.pid}", f"--nproc={limit}:"]
+    subprocess.run(command, user=process.uids().real, check=True)
+    path = str(lab.home / "run/apps" / app.name)
+    with Control(path) as first:
+        first.status()
+        # Each races with the listener for the last reader, and need not lose.
+        for _ in range(20):
+            with Control(path) as second:
+                assert second.status().state == first.status().state == "running"
+            wait_until(lambda: process.num_threads() < limit, "its thread to end")
+    assert app.finish() == "ok\n"
 
 
 @pytest.mark.long

@@ -183,6 +183,7 @@ static bool read_exactly(int socket, void *data, size_t size)
 struct receiving {
     int socket;
     struct buffer *storage;
+    bool has_begun;
 };
 
 static long receive_packet(void *argument)
@@ -190,6 +191,7 @@ static long receive_packet(void *argument)
     struct receiving *receiving = argument;
     struct buffer *storage = receiving->storage;
     uint32_t length;
+    receiving->has_begun = true;
     buffer_clear(storage);
     if (!read_exactly(receiving->socket, &length, sizeof(length)) || length > MAX_CONTROL_PACKET ||
         !buffer_reserve(storage, length) || !read_exactly(receiving->socket, storage->data, length))
@@ -198,16 +200,41 @@ static long receive_packet(void *argument)
     return 0;
 }
 
-bool socket_receive(int socket, struct buffer *storage, struct message *message)
-{
-    return !private_call_blocking(receive_packet, &(struct receiving){socket, storage}) &&
-           message_decode(buffer_bytes(storage), message);
-}
-
 struct timeout {
     int socket;
     struct timeval time;
 };
+
+static long get_timeout(void *argument)
+{
+    struct timeout *timeout = argument;
+    socklen_t size = sizeof(timeout->time);
+    return getsockopt(timeout->socket, SOL_SOCKET, SO_RCVTIMEO, &timeout->time, &size);
+}
+
+/* Waits as long as recv would, but holds no thread of the private table meanwhile. */
+static bool await_input(int socket)
+{
+    struct timeout timeout = {socket};
+    if (private_call(get_timeout, &timeout))
+        return false;
+    int64_t patience = timeout.time.tv_sec * SECOND + timeout.time.tv_usec * MICROSECOND;
+    for (int64_t began = now(); !socket_is_ready(socket, POLLIN); usleep(1000)) {
+        if (patience && now() - began > patience)
+            return false;
+    }
+    return true;
+}
+
+/* To give up for want of a thread would look like the app's end, or like the peer's. */
+bool socket_receive(int socket, struct buffer *storage, struct message *message)
+{
+    struct receiving receiving = {socket, storage};
+    bool received = !private_call_blocking(receive_packet, &receiving);
+    if (!receiving.has_begun)
+        received = await_input(socket) && !private_call(receive_packet, &receiving);
+    return received && message_decode(buffer_bytes(storage), message);
+}
 
 static long set_timeout(void *argument)
 {
