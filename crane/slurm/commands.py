@@ -84,6 +84,7 @@ def start_idle_step() -> subprocess.Popen[bytes]:
         stderr=subprocess.DEVNULL,
         env=_environment(),
     )
+    assert step.stdout
     select.select([step.stdout], [], [], PATIENCE_SECONDS)
     return step
 
