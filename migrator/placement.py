@@ -11,7 +11,8 @@ from crane.errors import CraneError, DoesNotFit, UsageError
 from crane.migrator import apps, suspension
 from crane.migrator.control import AppGone, AppStopped, Refusal, Status
 from crane.migrator.move import Options, move
-from crane.migrator.pools.market import Market, Offer, devices_at
+from crane.migrator.pools import local_devices
+from crane.migrator.pools.market import Market, Offer
 from crane.migrator.pools.pool import Allocation, Pool, Terms
 from crane.migrator.report import Choice, Listener, Report
 from crane.migrator.stage import Cancelled
@@ -47,7 +48,7 @@ def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iter
             if ready_by and time.monotonic() > ready_by:
                 raise CraneError("another app was moving there until the deadline")
             time.sleep(0.05)
-        rows = devices_at(LOCAL, status.origin.libraries, settings=status.origin.settings)
+        rows = local_devices.rows(status.origin.libraries, status.origin.settings, fresh=True)
         row = rows[int(target.selector)]
         if status.device_bytes > row["free_bytes"]:
             raise CraneError("another app has just taken the memory")

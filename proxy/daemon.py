@@ -15,6 +15,7 @@ from crane.errors import CraneError, printable
 from crane.log import record_bug, say
 from crane.proxy import drivers
 from crane.proxy.drain import DEFAULT_SECONDS, Drain, Terms
+from crane.proxy.free_memory import Measurement
 from crane.proxy.ledger import Ledger, find_worker
 from crane.proxy.spawn import ORPHAN_SECONDS, Worker
 from crane.proxy.tenants import Tenant, Tenants
@@ -248,7 +249,16 @@ class Daemon:
         self._router.send_multipart([sender, pack(reply)])
 
     def _list_devices(self, _: bytes) -> list[dict[str, Any]]:
-        return [row | {"draining": bool(self._drain)} for row in self.tenants.list_devices()]
+        rows = self.tenants.list_devices(self._measure_free_memory())
+        return [row | {"draining": bool(self._drain)} for row in rows]
+
+    def _measure_free_memory(self) -> Measurement:
+        """The daemon loads no driver, so it asks the spare worker, when one is ready."""
+        try:
+            return self._spare.free_memory() if self._spare and self._spare.has_loaded else []
+        except (OSError, CraneError):
+            self._drop_spare()
+            return []
 
     def _list_apps(self, key: bytes) -> list[dict[str, Any]]:
         """The operator sees every app, and others their own."""
@@ -310,7 +320,7 @@ class Daemon:
                 f"it holds {settings.max_apps} apps, which is its limit. "
                 "Raise that with `crane serve --max-apps`."
             )
-        device = self.tenants.find_room(selector, claim)
+        device = self.tenants.find_room(selector, claim, self._measure_free_memory)
         ports = settings.worker_ports
         try:
             # By turns: an app learns of its worker's death from the port's being closed.

@@ -5,7 +5,8 @@ import signal
 import socket
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from crane.errors import CraneError
@@ -14,6 +15,7 @@ from crane.proxy.settings import Settings
 from crane.wire import paths, unix
 
 ORPHAN_SECONDS = 3600.0
+FREE_MEMORY_SECONDS = 3.0
 MAX_UNANSWERED = 4
 """So that the socket to a worker that is stopped never fills."""
 
@@ -72,16 +74,20 @@ class WorkerHandle(ABC):
                 return
             self._unanswered += 1
 
-    def collect_state(self, timeout: float) -> None:
-        """Updates `state` and `device_bytes`, unless it is slow to say, or still loading."""
+    def _speaks_within(self, timeout: float) -> bool:
         import select
 
-        if not self._line:
-            return
+        assert self._line
         poller = select.poll()
         poller.register(self._line, select.POLLIN)
+        return bool(poller.poll(timeout * 1000))
+
+    def collect_state(self, timeout: float) -> None:
+        """Updates `state` and `device_bytes`, unless it is slow to say, or still loading."""
+        if not self._line:
+            return
         try:
-            while self._unanswered and poller.poll(0 if self._is_loading() else timeout * 1000):
+            while self._unanswered and self._speaks_within(0 if self._is_loading() else timeout):
                 self._take_packet()
         except (OSError, CraneError):
             return
@@ -149,6 +155,20 @@ class Worker(WorkerHandle):
                 ) from error
         return self._devices
 
+    @property
+    def has_loaded(self) -> bool:
+        return not self._is_loading() or self._speaks_within(0)
+
+    def free_memory(self) -> list[int | None]:
+        """Before the grant: see free_memory.py. After an OSError, it is fit only to be killed."""
+        if all(device["type"] == "CPU" for device in self.devices()):
+            return [None] * len(self.devices())
+        assert self._line
+        self._line.sendall(b"?")
+        if not self._speaks_within(FREE_MEMORY_SECONDS):
+            raise TimeoutError("the driver does not say what memory is free")
+        return list(self._read())
+
     def grant(
         self,
         listener: socket.socket | None = None,
@@ -194,14 +214,22 @@ class Worker(WorkerHandle):
         self.reap()
 
 
-def local_devices(
+@contextmanager
+def idle_worker(
     libraries: list[str], restriction: str = "", settings: bytes = b""
-) -> list[dict[str, Any]]:
-    """As an app with those settings would see them. No driver is loaded in the caller."""
+) -> Iterator[Worker]:
+    """A worker that sees what an app with those settings would, so the caller loads no driver."""
     worker = Worker(
         libraries, restriction, settings=Settings.decode(settings) if settings else None
     )
     try:
-        return worker.devices()
+        yield worker
     finally:
         worker.kill()
+
+
+def local_devices(
+    libraries: list[str], restriction: str = "", settings: bytes = b""
+) -> list[dict[str, Any]]:
+    with idle_worker(libraries, restriction, settings) as worker:
+        return worker.devices()

@@ -1,12 +1,13 @@
 """The apps on a host, and how much of each device they hold or have claimed."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from crane.errors import CraneError
 from crane.log import say
+from crane.proxy.free_memory import Measurement, held_by_others
 from crane.proxy.ledger import InheritedWorker, Ledger
 from crane.proxy.spawn import WorkerHandle
 from crane.units import format_size
@@ -56,6 +57,7 @@ class Tenants:
         self._devices, self._ledger = devices, ledger
         self._most_memory = most_memory or float("inf")
         self._all: list[Tenant] = []
+        self._held_by_others = [0] * len(devices)
 
     def __iter__(self) -> Iterator[Tenant]:
         return iter(self._all)
@@ -121,23 +123,30 @@ class Tenants:
         for tenant in self._all:
             tenant.worker.collect_state(max(deadline - time.monotonic(), 0))
 
-    def list_devices(self) -> list[dict[str, Any]]:
-        """OpenCL cannot tell what other programs hold, so only Crane's apps count."""
+    def list_devices(self, measurement: Measurement) -> list[dict[str, Any]]:
+        """With an empty measurement, other programs count as they last did."""
         self.refresh()
         rows = []
-        for device in self._devices:
-            sizes = [each.size for each in self._all if each.device == device and each.claim]
-            free = max(0, min(device["memory_bytes"], self._most_memory) - sum(sizes))
-            rows.append(device | {"free_bytes": free, "apps": len(sizes)})
+        for number, device in enumerate(self._devices):
+            apps = [each for each in self._all if each.device == device and each.claim]
+            size = device["memory_bytes"]
+            if len(measurement) == len(self._devices):
+                held = sum(each.worker.device_bytes for each in apps)
+                self._held_by_others[number] = held_by_others(size, measurement[number], held)
+            room = min(size - self._held_by_others[number], self._most_memory)
+            free = max(0, room - sum(each.size for each in apps))
+            rows.append(device | {"free_bytes": free, "apps": len(apps)})
         return rows
 
-    def find_room(self, selector: str, claim: Claim | None) -> Mapping[str, Any] | None:
+    def find_room(
+        self, selector: str, claim: Claim | None, measure: Callable[[], Measurement]
+    ) -> Mapping[str, Any] | None:
         """Requests are taken one at a time, so two apps cannot both be given the last of it."""
         device = next(iter(matching(self._devices, selector)), None)
         if claim and not isinstance(claim.size, int):
             raise TypeError
         if device and claim and claim.strict:
-            now = self.list_devices()[device["number"]]
+            now = self.list_devices(measure())[device["number"]]
             if claim.size > now["free_bytes"]:
                 raise CraneError(
                     f"only {format_size(now['free_bytes'])} is free there, and the app holds "

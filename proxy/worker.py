@@ -2,6 +2,7 @@
 the worker ends, and does what migrators ask of it.
 
 Its stdin is a socket to its maker, which gets the list of devices, and then sends the grant.
+Until the grant, which comes with descriptors, each byte asks what memory is free.
 """
 
 import math
@@ -16,6 +17,7 @@ from typing import Any
 
 from crane.errors import CraneError
 from crane.log import record_bug, say
+from crane.proxy import free_memory
 from crane.proxy.embedded import EmbeddedExecutor
 from crane.proxy.settings import Settings
 from crane.wire import paths, unix
@@ -59,9 +61,13 @@ class Worker:
         # A maker that is gone may still have left a grant.
         with suppress(ConnectionError):
             line.sendall(unix.frame(pack(list_devices(self._executor))))
-        grant, listeners, *_ = socket.recv_fds(line, 1 << 16, 3)
-        if not grant:
-            return
+        while True:
+            grant, listeners, *_ = socket.recv_fds(line, 1 << 16, 3)
+            if not grant:
+                return
+            if listeners:
+                break
+            line.sendall(unix.frame(pack(free_memory.measure(self._executor))))
         self._terms = unpack(grant)
         for listener in listeners:
             os.set_inheritable(listener, False)

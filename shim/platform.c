@@ -1,5 +1,7 @@
 #include "shim/platform.h"
 
+#include "shim/link.h"
+
 /* These are static because a loader keeps them across a fork. */
 struct _cl_platform_id {
     const cl_icd_dispatch *dispatch;
@@ -157,6 +159,30 @@ static void note_query(cl_device_id device, cl_device_info param)
                 &(struct message){OP_DEVICE_QUERY, .device_query = {id, device->index, param}});
 }
 
+/*
+ * The one answer that changes: the free KiB, and the largest block. Once the app has left AMD's
+ * driver, they are what it was shown less what it holds.
+ */
+static cl_int info_free_memory(struct info info, cl_device_id device)
+{
+    __attribute__((cleanup(answers_free))) struct answers now = {0};
+    size_t told[2] = {SIZE_MAX, SIZE_MAX};
+    cl_int status =
+        ask_for(&(struct message){.op = OP_DESCRIBE_DEVICES}, &(struct request){.answers = &now});
+    if (status)
+        return status;
+    uint64_t key = answer_key(CL_DEVICE_GLOBAL_FREE_MEMORY_AMD, device->index);
+    uint64_t room = device_number(device, CL_DEVICE_GLOBAL_MEM_SIZE);
+    struct bytes driver = answers_get(&now, key);
+    if (driver.data)
+        memcpy(told, driver.data, MIN(driver.size, sizeof(told)));
+    if (!driver.data || app.pooled)
+        told[0] = MIN(told[0], (room - MIN(room, app.device_bytes)) >> 10);
+    told[1] = MIN(told[1], told[0]);
+    size_t size = answers_get(&app.profile, key).size;
+    return info_bytes(info, (struct bytes){told, MIN(size, sizeof(told))});
+}
+
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param, size_t capacity, void *value,
                        size_t *size)
 {
@@ -171,6 +197,8 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param, size_t capacit
     cl_int status = info_answer(info, &app.profile, answer_key(param, device->index));
     if (!status && value)
         note_query(device, param);
+    if (!status && value && param == CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)
+        return info_free_memory(info, device);
     return status;
 }
 

@@ -78,8 +78,10 @@ QUERIES: dict[str, tuple[int, str]] = {
     "DEVICE_OPENCL_C_ALL_VERSIONS": (0x1066, COMMON_VERSIONS),
     "DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT": (0x1068, LEAST),
     "DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT": (0x1069, LEAST),
+    "DEVICE_UUID_KHR": (0x106A, OWN),
     "DEVICE_OPENCL_C_FEATURES": (0x106F, COMMON_NAMES),
     "DEVICE_WARP_SIZE_NV": (0x4003, OWN),
+    "DEVICE_GLOBAL_FREE_MEMORY_AMD": (0x4039, OWN),
     "DEVICE_WAVEFRONT_WIDTH_AMD": (0x4043, OWN),
     "DEVICE_SUB_GROUP_SIZES_INTEL": (0x4108, OWN),
 }
@@ -95,7 +97,7 @@ CAPTURED_RANGES = [
     (0x4231, 0x4233),  # cl_ext_float_atomics
     (0x4250, 0x4256),  # cl_intel_device_attribute_query
 ]
-"""Read once, when the app starts: the device that it sees keeps these answers for life."""
+"""Read once, when the app starts. Its device keeps these answers, other than free memory."""
 
 ABSENT = {
     "DEVICE_SVM_CAPABILITIES": 8,

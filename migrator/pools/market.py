@@ -1,6 +1,5 @@
 """The devices of a pool as they are now, best first."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from crane.errors import CraneError
-from crane.migrator import apps, detour, workers
-from crane.migrator.pools import cache, speed
+from crane.migrator import detour, workers
+from crane.migrator.pools import cache, local_devices, speed
 from crane.migrator.pools.pool import Allocation, Member, Pool
-from crane.proxy.spawn import local_devices
 from crane.units import format_size
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.host import request
@@ -56,29 +54,12 @@ class Offer:
         return (self.speed or 0.0) / (self.apps + 1)
 
 
-_local_devices = functools.cache(
-    lambda libraries, settings: local_devices(list(libraries), settings=settings)
-)
-
-
 def devices_at(
     host: Host, libraries: Sequence[str], patience: float = ANSWER_SECONDS, settings: bytes = b""
 ) -> list[Row]:
-    """With no daemon to keep the accounts, the local devices count only this user's apps."""
-    if host != LOCAL:
-        rows: list[Row] = request(host, "devices", patience)
-        return rows
-    closed = bool(detour.current())
-    rows = [
-        row | {"free_bytes": row["memory_bytes"], "apps": 0, "draining": closed}
-        for row in _local_devices(tuple(libraries), settings)
-    ]
-    for status in (app.status for app in apps.list_apps() if app.status):
-        if status.place.host == "local" and status.state != "suspended":
-            for found in matching(rows, status.place.selector)[:1]:
-                row = rows[found["number"]]
-                row["free_bytes"] = max(0, row["free_bytes"] - status.device_bytes)
-                row["apps"] += 1
+    if host == LOCAL:
+        return local_devices.rows(libraries, settings)
+    rows: list[Row] = request(host, "devices", patience)
     return rows
 
 

@@ -118,6 +118,13 @@ const struct device *device_for(const struct executor *executor, uint64_t index)
     return executor->selected_count ? executor->selected[index % executor->selected_count] : NULL;
 }
 
+static void send_if_known(struct client *client, uint64_t tag, size_t number, cl_device_info param)
+{
+    AUTO_BUFFER(value);
+    if (!READ_INFO(&value, clGetDeviceInfo, client->executor->devices[number].id, param))
+        send_answer(client, tag, answer_key(param, number), buffer_bytes(&value));
+}
+
 struct job *run_list_devices(struct client *client, const struct message *message)
 {
     const struct executor *executor = client->executor;
@@ -130,6 +137,8 @@ struct job *run_list_devices(struct client *client, const struct message *messag
         send_answer(client, tag, answer_key(CL_DEVICE_TYPE, i), BYTES_OF(device->type));
         send_answer(client, tag, answer_key(CL_DEVICE_GLOBAL_MEM_SIZE, i),
                     BYTES_OF(device->memory));
+        send_if_known(client, tag, i, CL_DEVICE_UUID_KHR);
+        send_if_known(client, tag, i, CL_DEVICE_GLOBAL_FREE_MEMORY_AMD);
     }
     send_reply(client, message->tag, (struct reply_fields){.value = executor->device_count});
     return NULL;

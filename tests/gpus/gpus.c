@@ -24,6 +24,7 @@ void play_vendor(const char *name, cl_icd_dispatch *table)
     else
         abort();
     play_identity(table);
+    play_free_memory(table);
     play_limits(table);
     play_options(table);
     play_callbacks(table);

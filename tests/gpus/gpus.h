@@ -26,6 +26,7 @@ cl_int answer(const void *data, size_t length, size_t capacity, void *value, siz
 void play_vendor(const char *name, cl_icd_dispatch *table);
 
 void play_identity(cl_icd_dispatch *table);
+void play_free_memory(cl_icd_dispatch *table);
 void play_limits(cl_icd_dispatch *table);
 void play_options(cl_icd_dispatch *table);
 void play_callbacks(cl_icd_dispatch *table);
