@@ -2,7 +2,8 @@
  * All of the shim's state. One lock guards it, and is dropped only to wait. A forked child starts
  * again from a blank copy.
  *
- * Lock order: app.lock, then a direct executor's. The app's callbacks run with no lock held.
+ * Lock order: app.lock, app.loan_lock, then a direct executor's. The app's callbacks run with no
+ * lock held.
  */
 #pragma once
 
@@ -74,6 +75,9 @@ struct app {
     struct map verdicts;
     cl_int late_error;
     bool lost;
+    /* A sender that waits for room halfway through a message cannot drop the lock, but lends it. */
+    pthread_mutex_t loan_lock;
+    bool lock_is_lent;
 
     /* call.c and control.c */
     unsigned busy;        /* calls that have passed the gate */

@@ -121,6 +121,11 @@ static void step_out(struct caller *self)
         announce_change();
 }
 
+bool call_is_nested(void)
+{
+    return this_caller()->depth > 1;
+}
+
 void call_idle(int64_t deadline)
 {
     struct caller *self = this_caller();

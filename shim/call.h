@@ -54,6 +54,9 @@ bool call_unlock(void);
 /* Takes the lock again, given what call_unlock returned. */
 void call_relock(bool deferred);
 
+/* Whether this thread's call is a signal handler's, which has interrupted another. */
+bool call_is_nested(void);
+
 /* Waits for a change or the deadline, and then for the gate. A move may happen meanwhile. */
 void call_idle(int64_t deadline);
 

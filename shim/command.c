@@ -3,6 +3,7 @@
 #include "shim/link.h"
 #include "shim/memory.h"
 #include "shim/reads.h"
+#include "shim/segment.h"
 #include "shim/trace.h"
 
 /* From here on a transfer gains more from saving a copy than it loses by a round trip. */
@@ -77,6 +78,11 @@ static bool is_transfer(const struct command *command)
     return command->message.op == OP_READ || command->message.op == OP_WRITE;
 }
 
+bool command_is_long(const struct command *command)
+{
+    return is_transfer(command) && !command->suspect && needs_segments(&command->host);
+}
+
 /* A write's bytes are taken when it is sent, and reads land in order only within one queue. */
 static void wait_for_earlier_reads(const struct command *command)
 {
@@ -104,6 +110,13 @@ static bool can_start_now(const struct command *command)
     return queue_is_idle(command->queue);
 }
 
+void command_await_turn(const struct command *command)
+{
+    wait_for_events(command->wait_count, command->waits);
+    if (queue_in_order(command->queue))
+        queue_finish(command->queue, NEVER);
+}
+
 /* Whatever must be waited for before a transfer is sent. Other threads may get in meanwhile. */
 static void prepare_transfer(struct command *command)
 {
@@ -116,14 +129,15 @@ static void prepare_transfer(struct command *command)
         box->eager = app.eager && command->blocking && size < EAGER_SIZE && can_start_now(command);
         return;
     }
+    box->eager = false;
+    if (command->message.op == OP_WRITE)
+        link_await_room(app.link, size);
     wait_for_earlier_reads(command);
     limit_staging(command->queue, size);
     if (!app.eager || size < EAGER_SIZE)
         return;
-    if ((command->blocking || size > MAX_STAGED_SIZE) && queue_in_order(command->queue)) {
-        wait_for_events(command->wait_count, command->waits);
-        queue_finish(command->queue, NEVER);
-    }
+    if ((command->blocking || size > MAX_STAGED_SIZE) && queue_in_order(command->queue))
+        command_await_turn(command);
     box->eager = can_start_now(command);
 }
 
@@ -168,8 +182,11 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
 {
     struct message *message = &command->message;
     AUTO_BUFFER(waits);
-    if (is_transfer(command))
-        prepare_transfer(command);
+    if (is_transfer(command)) {
+        do
+            prepare_transfer(command);
+        while (may_ask && !command->is_segment && await_segments(command->queue));
+    }
     for (cl_uint i = 0; i < command->wait_count; i++) {
         cl_event awaited = command->waits[i];
         if (awaited->status < 0) {
@@ -209,7 +226,7 @@ static const char *label_of(const struct command *command)
     return command->label ? command->label : labels[command->message.op];
 }
 
-static cl_event new_event_for(const struct command *command)
+cl_event command_new_event(const struct command *command)
 {
     cl_event event = event_new(command->queue->context, command->queue, command->type);
     if (!event)
@@ -223,8 +240,22 @@ static cl_event new_event_for(const struct command *command)
     return event;
 }
 
+static cl_int send_unheld(struct command *command, cl_event event)
+{
+    if (!command_is_long(command))
+        return command_send(command, event, true);
+    cl_command_queue queue = object_ref(command->queue);
+    queue->segmenting = true;
+    cl_int status = send_in_segments(command, event, true);
+    queue->segmenting = false;
+    announce_change();
+    object_unref(queue);
+    return status;
+}
+
 cl_int command_submit(struct command *command)
 {
+    await_segments(command->queue);
     bool held = command_must_be_held(command);
     if (command->suspect && (held || app.pooled))
         return command->suspect;
@@ -234,11 +265,11 @@ cl_int command_submit(struct command *command)
     cl_event event = NULL;
     if (command->event_out || command->blocking || held || command->message.op == OP_READ ||
         (command->keeps && is_transfer(command)) || tracing()) {
-        event = new_event_for(command);
+        event = command_new_event(command);
         if (!event)
             return CL_OUT_OF_HOST_MEMORY;
     }
-    cl_int status = held ? hold_command(command, event) : command_send(command, event, true);
+    cl_int status = held ? hold_command(command, event) : send_unheld(command, event);
     if (!status && command->blocking) {
         status = wait_for_events(1, &event);
         cl_int late = take_late_error();

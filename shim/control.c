@@ -18,6 +18,7 @@
 #include "shim/trace.h"
 
 #define LEASE (3 * SECOND)
+#define LOAN_INTERVAL (10 * MILLISECOND)
 #define CONNECT_TIMEOUT (10 * SECOND)
 
 struct controller {
@@ -325,6 +326,31 @@ static void handle(struct controller *controller, const struct message *message)
                       NULL);
 }
 
+/* These change nothing that a sender relies on, and never drop the lock. */
+static bool can_borrow_lock(const struct message *message)
+{
+    return message->op == OP_STATUS;
+}
+
+static void lock_and_handle(struct controller *controller, const struct message *message)
+{
+    if (!can_borrow_lock(message)) {
+        pthread_mutex_lock(&app.lock);
+    } else {
+        while (!mutex_lock_within(&app.lock, LOAN_INTERVAL)) {
+            pthread_mutex_lock(&app.loan_lock);
+            bool lent = app.lock_is_lent;
+            if (lent)
+                handle(controller, message);
+            pthread_mutex_unlock(&app.loan_lock);
+            if (lent)
+                return;
+        }
+    }
+    handle(controller, message);
+    pthread_mutex_unlock(&app.lock);
+}
+
 static void serve_controller(int socket, int shortage)
 {
     struct controller controller = {socket, shortage};
@@ -334,9 +360,7 @@ static void serve_controller(int socket, int shortage)
 
     socket_set_timeout(controller.socket, LEASE);
     for (bool ok = true; ok && socket_receive(controller.socket, &storage, &message);) {
-        pthread_mutex_lock(&app.lock);
-        handle(&controller, &message);
-        pthread_mutex_unlock(&app.lock);
+        lock_and_handle(&controller, &message);
         ok = !controller.out.failed && !controller.text.failed &&
              socket_write(controller.socket, buffer_bytes(&controller.out));
         buffer_free(&controller.out);

@@ -23,6 +23,7 @@ static void destroy_event(struct object *object)
         free(callback);
     buffer_free(&event->dependants);
     object_unref(event->keeps);
+    object_unref(event->first_segment);
     free(event->label);
 }
 
@@ -109,6 +110,8 @@ void event_reported(cl_event event, cl_int status, struct bytes times)
     cl_command_queue queue = event->queue;
     if (times.size == sizeof(event->times))
         take_times(event, times);
+    if (event->has_times && event->first_segment && event->first_segment->has_times)
+        memcpy(event->times, event->first_segment->times, TIME_END * sizeof(*event->times));
     /* A command that failed may never have joined the queue, and says nothing of those before. */
     if (!status && (queue_in_order(queue) || event->follows_all))
         queue->finished = MAX(queue->finished, event->position);

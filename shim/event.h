@@ -20,6 +20,7 @@ struct _cl_event {
 
     struct host_box target; /* where a read's bytes go */
     bool is_landing;        /* it is in app.reads */
+    cl_event first_segment; /* of a transfer that was cut: its times start there */
     struct object *keeps;   /* alive until the end */
 
     /* Only when tracing. */

@@ -11,6 +11,7 @@
 #include "shim/trace.h"
 
 #define MAX_VERDICTS 65536
+#define ROOM_PATIENCE (200 * MILLISECOND)
 #define MAX_QUICK_WRITE ((size_t)16 << 10)
 
 /* Handles all that has come. It never sends, so it is safe in the middle of a send. */
@@ -44,11 +45,35 @@ void link_evict_listener(struct link *link)
     stop_listening(link);
 }
 
-static void await_room(void *link)
+static void lend_lock(bool lent)
 {
+    pthread_mutex_lock(&app.loan_lock);
+    app.lock_is_lent = lent;
+    pthread_mutex_unlock(&app.loan_lock);
+}
+
+static void await_room(void *argument, size_t size, int64_t deadline)
+{
+    struct link *link = argument;
     call_admit_overdue_signals();
     call_defer_signals();
     pump(link);
+    lend_lock(true);
+    ring_wait_for_space(&link->channel->out, size, deadline);
+    lend_lock(false);
+}
+
+void link_await_room(struct link *link, size_t size)
+{
+    struct channel *channel = link->channel;
+    size = MIN(size, RING_STEP);
+    while (channel->written + size > channel->room_until &&
+           channel->written + size > ring_tail(&channel->out) + RING_SIZE && !channel->broken) {
+        channel_flush(channel, SEND_NOW);
+        bool deferred = call_unlock();
+        ring_wait_for_space(&channel->out, size, now() + ROOM_PATIENCE);
+        call_relock(deferred);
+    }
 }
 
 static void *receive_from_channel(void *argument)
@@ -245,6 +270,8 @@ bool link_adopt(struct link *link, int64_t deadline)
 void link_close(struct link *link)
 {
     link->retired = true;
+    while (link->jobs_aside)
+        await_change(NEVER);
     pthread_mutex_unlock(&app.lock);
     if (link->direct)
         nudge_directly(&link->client);
@@ -262,16 +289,55 @@ static bool is_quick(const struct link *link, const struct message *message, enu
            (message->op != OP_WRITE || message->write.bytes.size <= MAX_QUICK_WRITE);
 }
 
+/* Drops the lock. */
+static void finish_job(struct link *link, struct job *job)
+{
+    pthread_mutex_unlock(&app.lock);
+    link->api->wait_job(job);
+    pthread_mutex_lock(&app.lock);
+    link->api->end_job(job);
+}
+
+struct aside {
+    struct link *link;
+    struct job *job;
+};
+
+static void *finish_job_aside(void *argument)
+{
+    AUTO_FREE struct aside *aside = argument;
+    struct link *link = aside->link;
+    pthread_mutex_lock(&app.lock);
+    finish_job(link, aside->job);
+    link->jobs_aside--;
+    nudge_directly(&link->client);
+    announce_change();
+    pthread_mutex_unlock(&app.lock);
+    return NULL;
+}
+
+/* No driver's wait has a time limit, so a request with a deadline leaves it to another thread. */
+static void run_directly(struct link *link, const struct message *message, bool has_deadline)
+{
+    struct job *job = link->api->run(&link->client, message);
+    if (!job)
+        return;
+    struct aside *aside = has_deadline ? malloc(sizeof(*aside)) : NULL;
+    if (aside) {
+        *aside = (struct aside){link, job};
+        if (thread_start(NULL, "crane-wait", finish_job_aside, aside)) {
+            link->jobs_aside++;
+            return;
+        }
+        free(aside);
+    }
+    finish_job(link, job);
+}
+
 cl_int link_send(struct link *link, const struct message *message, enum urgency urgency)
 {
     if (link->direct) {
-        struct job *job = link->api->run(&link->client, message);
-        if (job) {
-            pthread_mutex_unlock(&app.lock);
-            link->api->wait_job(job);
-            pthread_mutex_lock(&app.lock);
-            link->api->end_job(job);
-        }
+        run_directly(link, message, false);
         return CL_SUCCESS;
     }
     if (!is_quick(link, message, urgency))
@@ -285,7 +351,11 @@ void link_post(struct link *link, struct message *message, struct request *reque
 {
     request->tag = message->tag = ++link->last_tag;
     list_append(&link->requests, &request->node);
-    cl_int status = link_send(link, message, SEND_HELD);
+    cl_int status = CL_SUCCESS;
+    if (link->direct)
+        run_directly(link, message, request->deadline && request->deadline != NEVER);
+    else
+        status = link_send(link, message, SEND_HELD);
     if (status) {
         request->status = status;
         request->done = true;
@@ -315,7 +385,10 @@ static void listen_once(struct link *link, struct request *request, int64_t dead
 cl_int link_await(struct link *link, struct request *request)
 {
     int64_t deadline = request->deadline ? request->deadline : NEVER;
-    if (!link->direct) {
+    if (link->direct) {
+        while (!request->done && link->jobs_aside && await_change(deadline))
+            continue;
+    } else {
         int64_t began = tracing() ? now() : 0;
         if (!link->listener)
             ring_attend(&link->channel->in, READER_AWAKE);

@@ -13,10 +13,14 @@ struct link {
     uint64_t last_tag;
 
     struct channel *channel;
+    /* segment.c's measurements, which are zero at first. */
+    size_t segment_size;
+    int64_t round_trip;
 
     const struct executor_api *api;
     struct client client;
     _Atomic uint32_t nudges; /* a futex */
+    unsigned jobs_aside;     /* those that a thread of their own is waiting for */
     char *path;
 
     struct buffer device_name;
@@ -49,6 +53,8 @@ bool link_adopt(struct link *link, int64_t deadline);
 void link_close(struct link *link);
 
 cl_int link_send(struct link *link, const struct message *message, enum urgency urgency);
+/* Before a long message, drops the lock until the channel has room for the start of it. */
+void link_await_room(struct link *link, size_t size);
 /* A request in two steps, so that more can be sent in between. The wait drops the lock. */
 void link_post(struct link *link, struct message *message, struct request *request);
 cl_int link_await(struct link *link, struct request *request);

@@ -2,6 +2,7 @@
 
 #include "shim/callback.h"
 #include "shim/link.h"
+#include "shim/segment.h"
 
 /*
  * An allocation of this size may well fail, so it always waits for the driver's verdict. So does
@@ -86,12 +87,7 @@ cl_int memory_initialise(cl_mem memory, const struct host_box *contents)
 {
     struct message message = {OP_WRITE, .write = {.memory = memory->object.id, .eager = app.eager}};
     memcpy(message.write.region, memory->extent, sizeof(memory->extent));
-    if (app.link->direct) {
-        message.write.host = contents->start;
-        message.write.host_pitch[0] = contents->row_pitch;
-        message.write.host_pitch[1] = contents->slice_pitch;
-    }
-    return send_write(&message, contents, &(struct request){0});
+    return initialise_in_segments(&message, *contents);
 }
 
 /* The executor enforces this too, but a streamed call would hear of that late. */

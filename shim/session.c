@@ -12,6 +12,7 @@
     {                                                                                              \
         .lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,                                           \
         .keeper_lock = PTHREAD_MUTEX_INITIALIZER,                                                  \
+        .loan_lock = PTHREAD_MUTEX_INITIALIZER,                                                    \
         .callback_due = PTHREAD_COND_INITIALIZER,                                                  \
         .keeper = -1,                                                                              \
         .control_listener = -1,                                                                    \

@@ -60,8 +60,9 @@ bool channel_await_room(struct channel *channel, size_t size, const _Atomic bool
             return false;
         channel_flush(channel, SEND_NOW);
         if (channel->stalled)
-            channel->stalled(channel->stalled_context);
-        ring_wait_for_space(&channel->out, size, now() + patience);
+            channel->stalled(channel->stalled_context, size, now() + patience);
+        else
+            ring_wait_for_space(&channel->out, size, now() + patience);
         patience = MIN(patience * 2, 200 * MILLISECOND);
     }
     return true;

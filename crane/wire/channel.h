@@ -27,9 +27,11 @@ struct channel {
     /* Sending. */
     uint64_t written, room_until;
     struct buffer encoded;
-    /* Called while `out` is full. A sender that also receives must do so here, or both ends stall.
+    /*
+     * Called while `out` is full, in place of ring_wait_for_space. A sender that also receives must
+     * do so here, or both ends stall.
      */
-    void (*stalled)(void *context);
+    void (*stalled)(void *context, size_t size, int64_t deadline);
     void *stalled_context;
 
     /* Receiving. A packet too long to read in place is gathered in `assembly`. */

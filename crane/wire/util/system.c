@@ -28,11 +28,11 @@ void futex_wake_all(_Atomic uint32_t *word)
 }
 
 /* On the wall clock, since GCC 12's TSan does not know pthread_mutex_clocklock. */
-bool mutex_lock_soon(pthread_mutex_t *mutex)
+bool mutex_lock_within(pthread_mutex_t *mutex, int64_t patience)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_sec++;
+    until = to_timespec(until.tv_sec * SECOND + until.tv_nsec + patience);
     return !pthread_mutex_timedlock(mutex, &until);
 }
 

@@ -47,8 +47,12 @@ void futex_await(_Atomic uint32_t *word, uint32_t seen, int64_t deadline);
 /* Changes the word, and wakes all who sleep on it. */
 void futex_wake_all(_Atomic uint32_t *word);
 
-/* Gives up after a second or so. */
-bool mutex_lock_soon(pthread_mutex_t *mutex);
+bool mutex_lock_within(pthread_mutex_t *mutex, int64_t patience);
+
+static inline bool mutex_lock_soon(pthread_mutex_t *mutex)
+{
+    return mutex_lock_within(mutex, SECOND);
+}
 
 /* A blocked fault kills at once, where a handler might have mended it, or had something to save. */
 void fill_with_all_but_faults(sigset_t *signals);
