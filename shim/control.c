@@ -161,7 +161,8 @@ static enum refusal on_unpause(struct controller *controller, const struct messa
 /* Afterwards every command that was sent has finished and been reported, and no call is halfway. */
 static bool drain(int64_t deadline)
 {
-    while (app.busy && gate_is_closed()) {
+    /* A wait that an earlier try has left behind must end anyway, and each takes a thread. */
+    while ((app.busy || (app.link && app.link->jobs_aside)) && gate_is_closed()) {
         if (!await_change(deadline))
             return false;
     }
@@ -326,10 +327,13 @@ static void handle(struct controller *controller, const struct message *message)
                       NULL);
 }
 
-/* These change nothing that a sender relies on, and never drop the lock. */
+/*
+ * These never drop the lock, and change nothing that a sender relies on: it expects its channel to
+ * break at any time. A sender whose worker has ended waits for just that.
+ */
 static bool can_borrow_lock(const struct message *message)
 {
-    return message->op == OP_STATUS;
+    return message->op == OP_STATUS || message->op == OP_WORKER_ENDED;
 }
 
 static void lock_and_handle(struct controller *controller, const struct message *message)

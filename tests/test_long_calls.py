@@ -4,7 +4,8 @@ import pytest
 
 from crane.migrator.control import Control, Refusal
 from tests.harness import LOCAL, ROUTES, sampled
-from tests.harness.faults import status, tenants
+from tests.harness.faults import status, tenants, wait_for_state
+from tests.harness.process import kill
 
 OVERLAPS = ["beside_a_write", "beside_a_read", "on_the_same_queue"]
 SHAPES = ["first_contents", "image", "box", "behind_an_event", "behind_a_failure"]
@@ -39,6 +40,21 @@ def test_an_app_whose_write_is_stuck_still_answers(lab, route):
     app.finish()
 
 
+@pytest.mark.long
+def test_a_write_that_is_stuck_fails_once_its_worker_has_died(lab):
+    host = lab.serve()
+    app = lab.start(lab.program("long_transfers", "after_a_stop"), *ROUTES["zmq"], on=host)
+    app.next_stop()
+    [worker] = tenants(lab, host)
+    worker.suspend()
+    app.go_on()
+    app.expect_line("writing")
+    wait_for_state(app, "unreachable")
+    kill([worker])
+    assert app.wait().status == 1
+    assert "this app's worker has ended" in app.stderr
+
+
 @pytest.mark.parametrize("route", sampled(ROUTES, "direct"))
 def test_a_pause_gives_up_on_a_kernel_that_nobody_waits_for(lab, route):
     app = lab.start(lab.program("unawaited"), *ROUTES[route])
@@ -48,3 +64,17 @@ def test_a_pause_gives_up_on_a_kernel_that_nobody_waits_for(lab, route):
         with pytest.raises(Refusal, match="did not finish"):
             control.pause(0.05)
     assert status(app).state == "running"
+
+
+@pytest.mark.long
+def test_pauses_that_give_up_do_not_pile_up_threads_in_the_app(lab):
+    app = lab.start(lab.program("unawaited"), *ROUTES["direct"])
+    app.next_stop()
+    with Control(str(lab.home / "run/apps" / app.name)) as control:
+        control.begin_move()
+        counts = []
+        for _ in range(5):
+            with pytest.raises(Refusal, match="did not finish"):
+                control.pause(0.05)
+            counts.append(app.program().num_threads())
+    assert counts[-1] <= counts[1]
