@@ -23,6 +23,8 @@ cl_int command_begin(struct command *command, cl_command_queue queue, cl_command
     };
     if (!object_is(queue, KIND_QUEUE))
         return CL_INVALID_COMMAND_QUEUE;
+    /* This drops the lock, so it comes before the command borrows a kernel's arguments. */
+    await_segments(queue);
     if (!wait_count != !waits)
         return CL_INVALID_EVENT_WAIT_LIST;
     for (cl_uint i = 0; i < wait_count; i++) {
@@ -76,11 +78,6 @@ static void mark_tried(void *unused, void *object)
 static bool is_transfer(const struct command *command)
 {
     return command->message.op == OP_READ || command->message.op == OP_WRITE;
-}
-
-bool command_is_long(const struct command *command)
-{
-    return is_transfer(command) && !command->suspect && needs_segments(&command->host);
 }
 
 /* A write's bytes are taken when it is sent, and reads land in order only within one queue. */
@@ -240,22 +237,15 @@ cl_event command_new_event(const struct command *command)
     return event;
 }
 
-static cl_int send_unheld(struct command *command, cl_event event)
+cl_int command_dispatch(struct command *command, cl_event event, bool may_ask)
 {
-    if (!command_is_long(command))
-        return command_send(command, event, true);
-    cl_command_queue queue = object_ref(command->queue);
-    queue->segmenting = true;
-    cl_int status = send_in_segments(command, event, true);
-    queue->segmenting = false;
-    announce_change();
-    object_unref(queue);
-    return status;
+    if (is_transfer(command) && !command->suspect && needs_segments(&command->host))
+        return send_in_segments(command, event, may_ask);
+    return command_send(command, event, may_ask);
 }
 
 cl_int command_submit(struct command *command)
 {
-    await_segments(command->queue);
     bool held = command_must_be_held(command);
     if (command->suspect && (held || app.pooled))
         return command->suspect;
@@ -269,7 +259,7 @@ cl_int command_submit(struct command *command)
         if (!event)
             return CL_OUT_OF_HOST_MEMORY;
     }
-    cl_int status = held ? hold_command(command, event) : send_unheld(command, event);
+    cl_int status = held ? hold_command(command, event) : command_dispatch(command, event, true);
     if (!status && command->blocking) {
         status = wait_for_events(1, &event);
         cl_int late = take_late_error();

@@ -33,13 +33,14 @@ cl_int command_submit(struct command *command);
 /* Submits a command that does nothing but take its place in the queue. */
 cl_int command_submit_empty(struct command *command);
 
-/* For hold.c and segment.c. `event` may be NULL. */
+/* For hold.c. Sends it, in segments if it is a long transfer. `event` may be NULL. */
+cl_int command_dispatch(struct command *command, cl_event event, bool may_ask);
+
+/* For segment.c. Sends it whole. */
 cl_int command_send(struct command *command, cl_event event, bool may_ask);
 cl_event command_new_event(const struct command *command);
 /* Waits for its wait list, and for the earlier commands of a queue that is in order. */
 void command_await_turn(const struct command *command);
-/* Whether it is a transfer that must go through send_in_segments. */
-bool command_is_long(const struct command *command);
 
 /* Visits each memory object and sampler that a command names, or NULL for one that is gone. */
 void visit_operands(const struct message *message, void (*visit)(void *context, void *object),

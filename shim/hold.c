@@ -4,7 +4,6 @@
  */
 #include "shim/command.h"
 #include "shim/link.h"
-#include "shim/segment.h"
 
 struct held {
     struct node node;  /* on its queue */
@@ -154,9 +153,7 @@ void release_held_commands(void)
     while (app.ready.first) {
         struct held *held = container_of(app.ready.first, struct held, ready);
         cl_command_queue queue = held->command.queue;
-        cl_int status = command_is_long(&held->command)
-                            ? send_in_segments(&held->command, held->event, false)
-                            : command_send(&held->command, held->event, false);
+        cl_int status = command_dispatch(&held->command, held->event, false);
         if (status && !event_has_ended(held->event))
             event_end(held->event, status);
         stop_holding(held);

@@ -15,7 +15,7 @@ struct _cl_command_queue {
     size_t staged; /* bytes of transfers since it was last idle */
     struct list held;
     cl_event held_barrier; /* of the newest */
-    bool segmenting;       /* a thread is between the segments of a transfer */
+    unsigned segmenting;   /* transfers that have segments left to send */
     bool waits_elsewhere;  /* one of its commands has waited for an event that is not its own */
 };
 

@@ -122,9 +122,11 @@ cl_int send_in_segments(const struct command *command, cl_event event, bool may_
 {
     struct command rest = *command;
     struct object *memory = object_ref(map_get(&app.by_id, command->message.read.memory));
+    cl_command_queue queue = object_ref(command->queue);
     cl_event previous = NULL;
     cl_int status = CL_SUCCESS;
 
+    queue->segmenting++;
     rest.is_segment = true;
     while (!status && needs_segments(&rest.host) && !(previous && previous->status < 0)) {
         cl_event done = NULL;
@@ -142,8 +144,11 @@ cl_int send_in_segments(const struct command *command, cl_event event, bool may_
         event->target = rest.host;
     if (!status)
         status = command_send(&rest, event, may_ask);
+    queue->segmenting--;
+    announce_change();
     object_unref(previous);
     object_unref(memory);
+    object_unref(queue);
     return status;
 }
 

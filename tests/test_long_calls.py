@@ -7,7 +7,7 @@ from tests.harness import LOCAL, ROUTES, sampled
 from tests.harness.faults import status, tenants, wait_for_state
 from tests.harness.process import kill
 
-OVERLAPS = ["beside_a_write", "beside_a_read", "on_the_same_queue"]
+OVERLAPS = ["beside_a_write", "beside_a_read", "on_the_same_queue", "around_a_held_write"]
 SHAPES = ["first_contents", "image", "box", "behind_an_event", "behind_a_failure"]
 
 
@@ -17,12 +17,26 @@ def test_a_transfer_in_segments(lab, mode):
 
 
 @pytest.mark.long
-def test_a_move_between_two_segments_loses_no_byte(lab):
-    command = lab.program("long_transfers", "until_told")
-    app = lab.start(command, "--direct", *ROUTES["zmq"])
+@pytest.mark.parametrize("mode", ["until_told", "each_kind_until_told"])
+@pytest.mark.parametrize("options", [["--stop-and-copy"], []], ids=["stopped", "live"])
+def test_a_move_between_two_segments_loses_no_byte(lab, mode, options):
+    app = lab.start(lab.program("long_transfers", mode), "--direct", *ROUTES["zmq"])
     app.expect_line("ready")
     for place in (lab.serve(), lab.serve(), LOCAL):
-        app.move(place, "--stop-and-copy")
+        app.move(place, *options)
+    app.finish()
+
+
+@pytest.mark.long
+def test_a_suspend_between_two_segments_loses_no_byte(lab):
+    command = lab.program("long_transfers", "each_kind_until_told")
+    app = lab.start(command, *ROUTES["zmq"], on=lab.serve())
+    app.expect_line("ready")
+    for _ in range(2):
+        lab.crane("suspend", app.name).succeeded()
+        app.host.kill()
+        app.host = lab.serve()
+        lab.crane("resume", app.name, "--to", app.host).succeeded()
     app.finish()
 
 

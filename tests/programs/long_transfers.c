@@ -99,6 +99,32 @@ static void on_the_same_queue(void)
     CHECK(!overlaps(write_all, watch_writes, queue, 2));
 }
 
+/* Large enough to wait in the shim for its turn. */
+static void *read_both_ends(void *ends)
+{
+    CL(clEnqueueReadBufferRect(queue, data, CL_TRUE, XYZ(0, 0, 0), XYZ(0, 0, 0), XYZ(MIB, 2, 1),
+                               LARGE - MIB, 0, 0, 0, ends, NO_EVENTS));
+    return NULL;
+}
+
+/* The read's call begins first, and its turn comes when the write is under way. */
+static void around_a_held_write(void)
+{
+    uint32_t *ends = allocate(2 * MIB);
+    cl_event gate = MAKE(clCreateUserEvent, context);
+    pthread_t thread;
+    make_data(LARGE);
+    host[0] = host[last] = 1;
+    for (int i = 0; i < 4; i++)
+        CL(clEnqueueFillBuffer(queue, data, &(uint32_t){0}, WORD, 0, LARGE, NO_EVENTS));
+    CHECK(pthread_create(&thread, NULL, read_both_ends, ends) == 0);
+    poll(NULL, 0, 20);
+    CL(clEnqueueWriteBuffer(queue, data, CL_FALSE, 0, LARGE, (void *)host, 1, &gate, NULL));
+    CL(clSetUserEventStatus(gate, CL_COMPLETE));
+    CHECK(pthread_join(thread, NULL) == 0);
+    CHECK(ends[0] == ends[2 * MIB / WORD - 1]);
+}
+
 static void first_contents(void)
 {
     verify_and_release("buffer", make_buffer(0, MEDIUM / WORD, 1));
@@ -173,15 +199,52 @@ static void until_told(void)
     }
 }
 
+/* The same with first contents, a mapping and a held write, beside a thread on the same queue. */
+static void each_kind_until_told(void)
+{
+    const size_t size = LARGE / 2;
+    char *sources[] = {noise(size, 1), noise(size, 2)};
+    pthread_t thread;
+    make_data(size);
+    CHECK(pthread_create(&thread, NULL, watch_writes, queue) == 0);
+    puts("ready");
+    for (size_t i = 0; !poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0); i = !i) {
+        cl_mem first = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, size, sources[i]);
+        void *mapped =
+            MAKE(clEnqueueMapBuffer, queue, first, CL_TRUE, CL_MAP_READ, 0, size, NO_EVENTS);
+        CHECK(memcmp(mapped, sources[i], size) == 0);
+        CL(clEnqueueUnmapMemObject(queue, first, mapped, NO_EVENTS));
+
+        cl_event gate = MAKE(clCreateUserEvent, context);
+        CL(clEnqueueWriteBuffer(queue, first, CL_FALSE, 0, size, sources[!i], 1, &gate, NULL));
+        CL(clSetUserEventStatus(gate, CL_COMPLETE));
+        CL(clEnqueueReadBuffer(queue, first, CL_TRUE, 0, size, (void *)host, NO_EVENTS));
+        CHECK(memcmp((void *)host, sources[!i], size) == 0);
+        CL(clReleaseEvent(gate));
+        CL(clReleaseMemObject(first));
+    }
+    over = true;
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
 #define MODE(function) {#function, function}
 
 static const struct {
     const char *name;
     void (*run)(void);
 } modes[] = {
-    MODE(beside_a_write), MODE(beside_a_read), MODE(on_the_same_queue), MODE(first_contents),
-    MODE(image),          MODE(box),           MODE(behind_an_event),   MODE(behind_a_failure),
-    MODE(after_a_stop),   MODE(until_told),
+    MODE(beside_a_write),
+    MODE(beside_a_read),
+    MODE(on_the_same_queue),
+    MODE(first_contents),
+    MODE(image),
+    MODE(box),
+    MODE(behind_an_event),
+    MODE(behind_a_failure),
+    MODE(after_a_stop),
+    MODE(until_told),
+    MODE(around_a_held_write),
+    MODE(each_kind_until_told),
 };
 
 int main(int argc, char **argv)
