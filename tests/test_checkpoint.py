@@ -21,9 +21,10 @@ from tests.harness.checkpoints import (
     start_job,
     wait_until_running,
 )
-from tests.harness.faults import check, start_steady
+from tests.harness.faults import check, start_steady, tenants
 from tests.harness.namespaces import another_machine
 from tests.harness.pools import wait_until_at
+from tests.harness.process import kill
 
 
 @pytest.fixture
@@ -220,6 +221,19 @@ def test_a_process_that_criu_would_leave_out_stops_the_checkpoint(lab, folder):
     job.expect_line("sound")
     job.program().kill()
     job.wait().succeeded()
+
+
+@pytest.mark.parametrize("fate", sampled(["worker killed", "stopped"], "worker killed"))
+def test_a_failed_checkpoint_does_not_say_that_a_stalled_job_runs(lab, folder, fate):
+    require_criu()
+    job = start_steady(lab, "--checkpointable", on=lab.serve(), idle=True)
+    if fate == "stopped":
+        job.program().suspend()
+    else:
+        kill(tenants(lab, job.host))
+    result = lab.crane("checkpoint", "app", folder)
+    result.failed(1, "The job is stopped" if fate == "stopped" else "The app has lost its worker")
+    assert "still running" not in result.stderr
 
 
 @pytest.mark.long

@@ -102,11 +102,17 @@ class Tree:
             shutil.copy(f"{root}{self.libraries}/{PRELOAD}", images)
         engine.dump(criu, self.own_pid, images, stop, self._init)
 
+    def _state(self) -> str:
+        with suppress(psutil.NoSuchProcess):
+            if self.pid > 0:
+                return str(psutil.Process(self.pid).status())
+        return psutil.STATUS_ZOMBIE
+
     def is_alive(self) -> bool:
-        try:
-            return self.pid > 0 and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+        return self._state() != psutil.STATUS_ZOMBIE
+
+    def is_stopped(self) -> bool:
+        return self._state() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
     def has(self, pid: int) -> bool:
         with suppress(psutil.NoSuchProcess):

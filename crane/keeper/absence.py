@@ -192,6 +192,20 @@ class Absence:
             absentee.ward.release(absentee.refuge)
         del self._absent[identity]
 
+    def whereabouts(self) -> str:
+        """What the job is seen to be doing, to follow an error."""
+        if not self._tree.is_alive():
+            return ""
+        if self._tree.is_stopped():
+            return "The job is stopped."
+        if absent := [each.name for each in list(self._absent.values())]:
+            return f"The job is waiting for {', '.join(absent)} to get a device back."
+        names = [ward.origin.name for ward in self._service.wards() if not ward.is_over]
+        # One that has yet to get its first device has no socket, and would seem to have ended.
+        if listed := list(filter(apps.look_up, names)):
+            return apps.whereabouts(*listed)
+        return "The job is still running."
+
     def folders_in_use(self) -> list[Path]:
         places = [each.place for each in list(self._absent.values())]
         places += [ward.place for ward in self._service.wards() if ward.place]

@@ -198,6 +198,6 @@ class CheckpointingKeeper(Keeper):
                     self._warn_once(report["warnings"])
         except (CraneError, OSError) as error:
             cause = (error.cause or error) if isinstance(error, CraneError) else f"{error}."
-            afterword = "\nThe job is still running." * self._tree.is_alive()
-            raise CraneError(f"cannot checkpoint {self.name}: {cause}{afterword}") from error
+            text = f"cannot checkpoint {self.name}: {cause}\n{self._absence.whereabouts()}"
+            raise CraneError(text.strip()) from error
         return report | {"total_ms": round((time.monotonic() - started) * 1e3, 3)}
