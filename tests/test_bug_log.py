@@ -41,14 +41,21 @@ def test_a_bug_is_recorded_and_spares_the_app(lab, bug_log, where):
     bug_log.unlink()
 
 
+UNSEEN = {
+    "a child": "subprocess.run([sys.executable, '-c', 'import crane; 1 / 0'], capture_output=True)",
+    "a thread": "thread = threading.Thread(target=lambda: 1 / 0); thread.start(); thread.join()",
+    "a callback from C": "cffi.FFI().callback('void (*)(void)', lambda: 1 / 0)()",
+}
+
+
 @pytest.mark.long
-def test_a_recorded_bug_fails_the_test(lab):
+@pytest.mark.parametrize("where", UNSEEN)
+def test_a_bug_that_its_caller_never_sees_fails_the_test(lab, where):
     (lab.folder / "test_it.py").write_text(
-        "import subprocess, sys\n"
-        "def test_it():\n"
-        "    subprocess.run([sys.executable, '-c', 'import crane; 1 / 0'], capture_output=True)\n"
+        f"import cffi, subprocess, sys, threading\ndef test_it():\n    {UNSEEN[where]}\n"
     )
-    command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--basetemp=inner"]
-    result = lab.spawn([*command, "test_it.py"], env={"PYTHONPATH": ROOT}).wait()
+    command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "--basetemp=inner"]
+    command += ["-p", "tests.conftest", "-p", "no:cacheprovider", "test_it.py"]
+    result = lab.spawn(command, env={"PYTHONPATH": ROOT}).wait()
     assert result.status == 1
     assert "ZeroDivisionError" in result.stdout
