@@ -82,6 +82,10 @@ class History:
     def visit_to(self, device: Device) -> Visit:
         return self._visits.get(_model(device), Visit(0, {}))
 
+    def forgo_first_compilers(self) -> None:
+        """Those that are not on record yet count as having failed to answer."""
+        self._unanswered |= set(range(len(self._seen))) - self._compilers.keys()
+
     def learn_macros(self, builds: list[Message]) -> None:
         """Asks the compiler while it is at hand, unless the destination has the same."""
         destination = self._destination

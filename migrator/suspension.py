@@ -51,13 +51,20 @@ def _save(source: Session, sizes: dict[int, int], snapshot: SnapshotWriter, mete
 
 
 def suspend(
-    name: str, file: Path | None = None, listener: Listener | None = None, kept: bool = False
+    name: str,
+    file: Path | None = None,
+    listener: Listener | None = None,
+    kept: bool = False,
+    probe_macros: bool = True,
 ) -> Report:
     """If this raises, the app runs on where it was."""
     meter = Meter(listener)
     with staged(name, f"suspend {name}", meter) as stage:
         with meter.phase("check"):
             source, identity = stage.open_source(), stage.status.origin.identity
+            # With a shim of the first release, a resume could not tell that the probe was left out.
+            if not probe_macros and stage.control.builds()[0]:
+                stage.history.forgo_first_compilers()
             _check_programs(stage)
             faults.reach("checked")
             path = (file or Path(paths.state(), f"{name}-{identity.hex()}.snapshot")).absolute()

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from crane.keeper.budget import Budget
+from crane.keeper.budget import WINDOW, Budget
+from crane.migrator import suspension
 from crane.migrator.report import Progress
-from tests.drivers import POCL
+from tests.drivers import INTEL, POCL
 from tests.harness import CRANE, LOCAL, MIB, sampled, wait_until
 from tests.harness.faults import (
     check,
@@ -128,6 +129,38 @@ def test_apps_whose_copies_would_be_late_are_all_suspended_in_time(lab, count):
         app.finish()
 
 
+def test_a_crowd_is_suspended_without_waiting_for_the_compiler(lab):
+    source, _ = serve_slowly(lab, slow="disposable.Drivers.rehearse")
+    command = lab.program("steady", 1, "idle")
+    apps = [lab.start(command, on=source, name=f"app{n}") for n in range(WINDOW + 1)]
+    for app in apps:
+        app.expect_line("ready")
+    lab.spawn([*CRANE, "drain", source, "--deadline", "10s"])
+
+    def suspended():
+        return [app for app in apps if status(app).state == "suspended"]
+
+    # Once one has left, the others are no crowd.
+    wait_until(suspended, "one to leave")
+    app = suspended()[0]
+    switch_off(lab, source)
+    lab.crane("resume", app.name, "--to", LOCAL).succeeded()
+    app.finish()
+
+
+@pytest.mark.long
+def test_an_app_whose_macros_were_not_probed_resumes_only_on_its_driver(lab, monkeypatch):
+    monkeypatch.setenv("CRANE_HOME", str(lab.home))
+    command = lab.program("macros", "", "__OPENCL_VERSION__")
+    app, other = lab.start(command), lab.serve(INTEL)
+    app.next_stop()
+    suspension.suspend(app.name, probe_macros=False)
+    lab.crane("resume", app.name, "--to", other).failed(3, "tests __OPENCL", "Resume it on")
+    lab.crane("resume", app.name).succeeded()
+    app.move(other)
+    assert app.finish() == lab.native(command)
+
+
 @pytest.mark.long
 def test_a_local_drain_names_the_kernel_that_holds_it_up(lab):
     app = start_steady(lab, idle=True)
@@ -146,6 +179,13 @@ def test_the_reserve_grows_with_the_apps_on_the_host():
     assert alone._replace(apps=2, total_size=1 << 30).for_preparing < 3
     assert [Budget(0, 30, MIB, 32, ahead=n).has_turn for n in (3, 4)] == [True, False]
     assert Budget(5, 25, MIB, 32, ahead=4).has_turn
+
+
+@pytest.mark.parametrize(
+    ("left", "apps", "probes"), [(1, 4, True), (30, 32, False), (99, 32, True)]
+)
+def test_only_a_crowd_that_is_short_of_time_forgoes_the_macro_probe(left, apps, probes):
+    assert Budget(0, left, MIB, apps).allows_macro_probe == probes
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ SAVE_SECONDS = 2
 """What a suspend needs, besides the time to write."""
 SECONDS_PER_APP = 0.5
 """What each further app adds to that."""
+PROBE_SECONDS = 2
+"""What it takes the host to ask its compiler for the macros, which each app does by itself."""
 READY_SECONDS = 2
 """The least that a destination gets to be ready, when a suspend might not fit either."""
 STALL_SECONDS = 0.5
@@ -52,6 +54,12 @@ class Budget(NamedTuple):
     @property
     def allows_live_move(self) -> bool:
         return self.for_moving + SAVE_SECONDS >= LIVE_SECONDS + 3 * self._transfer
+
+    @property
+    def allows_macro_probe(self) -> bool:
+        """In a suspend. A few compilers fit the reserve, and many would starve the host."""
+        spare = self.for_moving - self._transfer
+        return self.apps <= WINDOW or spare >= PROBE_SECONDS * self.apps
 
     @property
     def allows_waiting(self) -> bool:

@@ -82,7 +82,10 @@ def _rescue(name: str, notice: Notice) -> None:
         return
     eviction = Eviction(status.place, notice)
     eviction.outcome = "its `crane run` is gone, so it needs a `crane resume`"
-    suspending = background.start(lambda: suspension.suspend(name, listener=eviction.follow))
+    probe = eviction.budget(status.device_bytes).allows_macro_probe
+    suspending = background.start(
+        lambda: suspension.suspend(name, listener=eviction.follow, probe_macros=probe)
+    )
     # No further notice comes to a stand-in.
     while not background.is_done(suspending, 0.5):
         if (app := apps.look_up(name)) and app.status:

@@ -260,12 +260,16 @@ class Steward:
     def _suspend(self, app: apps.App, refuge: Sequence[Member], why: str) -> None:
         if time.monotonic() < self._suspend_after:
             return
+        assert app.status
         eviction = self._eviction
+        probe = not eviction or eviction.budget(app.status.device_bytes).allows_macro_probe
         try:
             if eviction:
                 eviction.outcome = why
             report = self._supervise(
-                app, lambda listener: suspension.suspend(self._name, None, listener), is_move=False
+                app,
+                lambda listener: suspension.suspend(self._name, None, listener, probe_macros=probe),
+                is_move=False,
             )
         except (Cancelled, AppGone, AppStopped):
             raise
