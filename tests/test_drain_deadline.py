@@ -174,7 +174,7 @@ def test_a_local_drain_names_the_kernel_that_holds_it_up(lab):
 
 def test_the_reserve_grows_with_the_apps_on_the_host():
     alone = Budget(elapsed=15, left=15, size=MIB)
-    assert alone.for_moving == 13
+    assert alone.for_moving == 11
     assert alone._replace(apps=32).for_moving < 0
     assert alone._replace(apps=2, total_size=1 << 30).for_preparing < 3
     assert [Budget(0, 30, MIB, 32, ahead=n).has_turn for n in (3, 4)] == [True, False]

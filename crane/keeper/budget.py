@@ -13,12 +13,12 @@ ASSUMED_RATE = 100e6
 """Bytes a second, for a link or a disk that has not been measured."""
 LIVE_SECONDS = 10
 """What a live move needs, besides the time to send everything three times."""
-SAVE_SECONDS = 2
+PROBE_SECONDS = 2
+"""What it takes the host to ask its compiler for the macros, which each app does by itself."""
+SAVE_SECONDS = 2 + PROBE_SECONDS
 """What a suspend needs, besides the time to write."""
 SECONDS_PER_APP = 0.5
 """What each further app adds to that."""
-PROBE_SECONDS = 2
-"""What it takes the host to ask its compiler for the macros, which each app does by itself."""
 READY_SECONDS = 2
 """The least that a destination gets to be ready, when a suspend might not fit either."""
 STALL_SECONDS = 0.5
@@ -64,7 +64,7 @@ class Budget(NamedTuple):
     @property
     def allows_waiting(self) -> bool:
         """For a Slurm allocation."""
-        return self.for_moving > 3 * SAVE_SECONDS + 2 * self._transfer
+        return self.for_moving > SAVE_SECONDS + 2 * self._transfer
 
     @property
     def allows_anothers_move(self) -> bool:
