@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from crane.errors import CraneError, Unreachable
+from crane.migrator.chunks import Ranges, as_words, batches
 from crane.migrator.fit import OUT_OF_HOST_MEMORY, driver_failure
 from crane.migrator.scanner import short_of_memory
 from crane.migrator.watchdog import STALL_SECONDS
@@ -96,23 +97,11 @@ class Carrier:
             self._push = sender
             return
 
-    def pieces(self, memory: int, size: int, chunks: Iterable[int]) -> Iterator[Piece]:
-        """Gathers ascending chunks of an allocation into runs."""
+    def pieces(self, memory: int, size: int, ranges: Ranges) -> Iterator[Piece]:
         limit = min(PIECE_SIZE, (self._bandwidth or float("inf")) * CAPPED_BATCH_SECONDS)
-        runs: list[int] = []
-        total = 0
-        for chunk in chunks:
-            offset = chunk * CHUNK_SIZE
-            length = min(CHUNK_SIZE, size - offset)
-            if runs and total + length > limit:
-                yield memory, runs
-                runs, total = [], 0
-            if runs and runs[-2] + runs[-1] == offset:
-                runs[-1] += length
-            else:
-                runs += offset, length
-            total += length
-        if runs:
+        for batch in batches(ranges, max(1, int(limit) // CHUNK_SIZE)):
+            runs = [word * CHUNK_SIZE for word in as_words(batch)]
+            runs[-1] = min(runs[-1], size - runs[-2])
             yield memory, runs
 
     def carry(self, pieces: Iterable[Piece], carried: Callable[[int], None]) -> set[int]:

@@ -6,12 +6,14 @@ stored, so the comparison also checks the transfer.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from crane.api.messages import LIMITS
 from crane.errors import CraneError
+from crane.migrator.baselines import Baselines, Delta
 from crane.migrator.carrier import Carrier
+from crane.migrator.chunks import Ranges, count_in
 from crane.migrator.fit import driver_failure
 from crane.migrator.records import Changes, Records, allocation_size
 from crane.migrator.rehearsal import Rehearsal
@@ -23,7 +25,6 @@ SMALL = CHUNK_SIZE
 STREAM_WORTHY = 1 << 20
 
 _USE_HOST_PTR = 1 << 3
-_PRINT = LIMITS["fingerprint_size"]
 
 
 @dataclass
@@ -34,44 +35,28 @@ class Allocation:
     """The app's threads can write it while it is mapped, even in a pause. The unmap sends that."""
     version: int | None = None
     """The source's, when both ends were last known to be the same."""
-    zeros: bytes = b""
-    held: bytearray = field(default_factory=bytearray)
-    """The fingerprints of its chunks when cleared, and now, at the destination."""
 
     @property
-    def chunks(self) -> range:
-        return range(-(-self.size // CHUNK_SIZE))
+    def chunks(self) -> int:
+        return -(-self.size // CHUNK_SIZE)
 
-    def size_of(self, chunks: Sequence[int]) -> int:
-        short = -self.size % CHUNK_SIZE if chunks and chunks[-1] == self.chunks[-1] else 0
-        return len(chunks) * CHUNK_SIZE - short
+    def size_of(self, ranges: Ranges) -> int:
+        short = -self.size % CHUNK_SIZE if ranges and ranges[-1].stop == self.chunks else 0
+        return count_in(ranges) * CHUNK_SIZE - short
 
 
 @dataclass(frozen=True)
 class Difference:
     allocation: Allocation
     version: int
-    prints: bytes
-    to_send: list[int]
-    to_clear: list[int]
+    delta: Delta
 
 
 def size_of(differences: Iterable[Difference]) -> int:
-    return sum(each.allocation.size_of(each.to_send) for each in differences)
+    return sum(each.allocation.size_of(each.delta.to_send) for each in differences)
 
 
-def differing(ours: bytes, theirs: bytes | bytearray) -> Iterator[int]:
-    """The chunks whose fingerprints differ."""
-    stride = 64 * _PRINT
-    for start in range(0, len(ours), stride):
-        if ours[start : start + stride] != theirs[start : start + stride]:
-            for at in range(start, min(start + stride, len(ours)), _PRINT):
-                if ours[at : at + _PRINT] != theirs[at : at + _PRINT]:
-                    yield at // _PRINT
-
-
-def _span(chunk: int) -> slice:
-    return slice(chunk * _PRINT, (chunk + 1) * _PRINT)
+_ALL_OF_A_SMALL_ONE = Delta([range(1)], [range(1)])
 
 
 class Copier:
@@ -84,6 +69,7 @@ class Copier:
         key = os.urandom(LIMITS["scan_key_size"])
         self._source_scanner = Scanner(records, source, key, is_source=True)
         self._destination_scanner = Scanner(records, destination, key, is_source=False)
+        self._baselines = Baselines(source.session, self._source_scanner, self._destination_scanner)
         self._scanned_contexts: set[int] = set()
         self._allocations: dict[int, Allocation] = {}
 
@@ -98,6 +84,7 @@ class Copier:
             self._prepare_context(context, paused)
         for id in changes.freed:
             self._allocations.pop(id, None)
+            self._baselines.drop(id)
         direct = self._source.place.route == "direct"
         new = [
             Allocation(record.id, size, shared=direct and bool(record.flags & _USE_HOST_PTR))
@@ -105,14 +92,7 @@ class Copier:
             if (size := allocation_size(record))
         ]
         self._allocations.update((allocation.id, allocation) for allocation in new)
-
-        # All whole chunks of zeros have one fingerprint. Only the last may be shorter.
-        large = [allocation for allocation in new if allocation.size > SMALL]
-        ends = self._scan_destination([(each.id, (0, each.chunks[-1])) for each in large])
-        for each in large:
-            whole, last = ends[each.id][:_PRINT], ends[each.id][_PRINT:]
-            each.zeros = whole * each.chunks[-1] + last
-            each.held = bytearray(each.zeros)
+        self._baselines.add({each.id: each.chunks for each in new if each.size > SMALL})
         if new and not paused and sum(a.size for a in self._allocations.values()) > STREAM_WORTHY:
             self._carrier.open_stream(self._source_has_room)
 
@@ -122,12 +102,6 @@ class Copier:
         if status := self._destination_scanner.prepare(context, paused):
             raise driver_failure("preparing to scan memory", status)
         self._scanned_contexts.add(context)
-
-    def _scan_destination(self, wanted: list[tuple[int, Sequence[int]]]) -> dict[int, bytes]:
-        prints = self._destination_scanner.scan(wanted)
-        if len(prints) < len(wanted):
-            raise CraneError("the destination's driver cannot read back the app's memory.")
-        return prints
 
     def _dirty(self) -> list[tuple[Allocation, int | None]]:
         """With its version, or None if the source does not have it yet, or any more."""
@@ -139,20 +113,22 @@ class Copier:
             if (version := versions.get(allocation.id)) is None or version != allocation.version
         ]
 
-    def compare(self) -> list[Difference]:
+    def compare(self, paused: bool = False) -> list[Difference]:
         dirty = [(each, version) for each, version in self._dirty() if version is not None]
-        found = self._source_scanner.scan([(a.id, a.chunks) for a, _ in dirty if a.size > SMALL])
-        differences = []
-        for allocation, version in dirty:
-            if allocation.size <= SMALL:
-                differences.append(Difference(allocation, version, b"", [0], []))
-            elif prints := found.get(allocation.id):
-                difference = Difference(allocation, version, prints, [], [])
-                for chunk in differing(prints, allocation.held):
-                    is_zero = prints[_span(chunk)] == allocation.zeros[_span(chunk)]
-                    (difference.to_clear if is_zero else difference.to_send).append(chunk)
-                differences.append(difference)
-        return differences
+        found = self._baselines.compare([each.id for each, _ in dirty if each.size > SMALL], paused)
+        return [
+            Difference(each, version, delta)
+            for each, version in dirty
+            if (delta := found.get(each.id) if each.size > SMALL else _ALL_OF_A_SMALL_ONE)
+        ]
+
+    def assume_sent(self, differences: list[Difference]) -> None:
+        """For a dry run. The next comparison finds what the app has changed since."""
+        for each in differences:
+            each.allocation.version = each.version
+            if each.delta.prints:
+                self._baselines.note(each.allocation.id, each.delta.ranges, each.delta.prints)
+        self._baselines.flush()
 
     def send(
         self, differences: list[Difference], carried: Callable[[int], None], paused: bool
@@ -162,19 +138,23 @@ class Copier:
             piece
             for each in differences
             for piece in self._carrier.pieces(
-                each.allocation.id, each.allocation.size, each.to_send
+                each.allocation.id, each.allocation.size, each.delta.to_send
             )
         )
         unread = self._carrier.carry(pieces, carried)
 
         # What was sent may be newer than what was scanned, so only the destination knows.
-        touched = {d.allocation.id: sorted(d.to_send + d.to_clear) for d in differences if d.prints}
-        stored = self._scan_destination(list(touched.items()))
+        touched = [(d.allocation.id, d.delta.ranges) for d in differences if d.delta.prints]
+        stored = self._destination_scanner.scan_all(touched)
+        for memory, ranges in touched:
+            self._baselines.note(memory, ranges, stored[memory])
+        # A pause that ends in a commit has no use for the notes.
+        if not paused:
+            self._baselines.flush()
         for difference in differences:
             allocation = difference.allocation
-            for index, chunk in enumerate(touched.get(allocation.id, ())):
-                allocation.held[_span(chunk)] = stored[allocation.id][_span(index)]
-            same = allocation.held == difference.prints or (paused and allocation.shared)
+            arrived = stored.get(allocation.id, b"") == difference.delta.prints
+            same = arrived or (paused and allocation.shared)
             allocation.version = (
                 difference.version if same and allocation.id not in unread else None
             )
@@ -184,7 +164,7 @@ class Copier:
             Message("clear", memory=memory, offset=offset, size=size)
             for each in differences
             for memory, runs in self._carrier.pieces(
-                each.allocation.id, each.allocation.size, each.to_clear
+                each.allocation.id, each.allocation.size, each.delta.to_clear
             )
             for offset, size in zip(runs[::2], runs[1::2], strict=True)
         ]

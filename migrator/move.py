@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from crane.errors import CraneError, DoesNotFit
 from crane.migrator import apps, faults
 from crane.migrator.carrier import Carrier
+from crane.migrator.chunks import batches, count_in
 from crane.migrator.control import Refusal
-from crane.migrator.copier import SMALL, Copier, Difference, differing, size_of
+from crane.migrator.copier import SMALL, Copier, Difference, size_of
 from crane.migrator.report import Listener, Meter, Report
 from crane.migrator.stage import Stage, explained
 from crane.units import format_duration, format_size
@@ -247,7 +248,7 @@ class Move:
                 self._spoilt += 1
                 raise Postponed
             self._follow(paused=True)
-            self._last_changes = self._copier.compare()
+            self._last_changes = self._copier.compare(paused=True)
         self.sending_seconds = self._time_to_send(size_of(self._last_changes))
 
     def send_last_changes(self) -> None:
@@ -287,27 +288,19 @@ class Move:
             size = size_of(everything)
             room = min(SAMPLE_SIZE, self._options.bandwidth or SAMPLE_SIZE) // CHUNK_SIZE + 1
             sample: list[Piece] = []
-            for each in sorted(everything, key=lambda each: -len(each.to_send)):
-                chunks = each.to_send[: int(room)]
-                sample += self._carrier.pieces(each.allocation.id, each.allocation.size, chunks)
-                room -= len(chunks)
+            for each in sorted(everything, key=lambda each: -count_in(each.delta.to_send)):
+                if room < 1:
+                    break
+                ranges = next(batches(each.delta.to_send, int(room)), [])
+                sample += self._carrier.pieces(each.allocation.id, each.allocation.size, ranges)
+                room -= count_in(ranges)
             self._carrier.carry(sample, lambda _: None)
 
-            # With everything taken for clean, only what the app has written since is scanned.
-            for each in everything:
-                each.allocation.version = each.version
-            before = {each.allocation.id: each.prints for each in everything}
+            self._copier.assume_sent(everything)
             started = time.monotonic()
             later = self._copier.compare()
             scanning = time.monotonic() - started
-        changed = sum(
-            each.allocation.size_of(
-                list(differing(each.prints, before.get(each.allocation.id, b"")))
-                if each.prints
-                else each.to_send
-            )
-            for each in later
-        )
+        changed = sum(each.allocation.size_of(each.delta.ranges) for each in later)
         live = not self._options.stop_and_copy
         pause = scanning + self._time_to_send(changed if live else size)
         self._check_budget(pause, changed if live else size)

@@ -6,10 +6,12 @@ read back and hashed on the host, which is slower and gives the same bits.
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 from crane.api.messages import LIMITS
 from crane.errors import CraneError
 from crane.log import debug
+from crane.migrator.chunks import Ranges, as_words, batches
 from crane.migrator.fit import OUT_OF_HOST_MEMORY
 from crane.migrator.records import Records
 from crane.migrator.rehearsal import Rehearsal
@@ -33,6 +35,8 @@ class Scanner:
         self._records, self._end, self._key = records, end, key
         self._session = end.session
         self._is_source = is_source
+        self.compares = bool(end.devices and end.devices[0].raw("COMPARES"))
+        """An executor of the first release only scans, and by lists of chunks."""
         self._methods: dict[int, str] = {}
         self._binaries: dict[int, bytes] = {}
 
@@ -71,20 +75,27 @@ class Scanner:
             self._binaries[index] = replies[0].text if replies else b""
         return self._binaries[index]
 
-    def _step(self, memory: int) -> int:
+    def method(self, memory: int) -> str:
+        """`kernel`, `in_place` or `read_back`."""
         if not (record := self._records.live.get(memory)):
-            return _READ_BACK_CHUNKS
-        method = self._methods[record.context]
-        read_back = method == "read_back" or (method == "in_place" and record.op != "create_buffer")
+            return "read_back"
+        if (method := self._methods[record.context]) == "in_place":
+            return method if record.op == "create_buffer" else "read_back"
+        return method if method == "read_back" else "kernel"
+
+    def step(self, memory: int) -> int:
+        """The most chunks in one scan."""
+        read_back = self.method(memory) == "read_back"
         return _READ_BACK_CHUNKS if read_back else LIMITS["max_scan_chunks"]
 
-    def scan(self, wanted: Sequence[tuple[int, Sequence[int]]]) -> dict[int, bytes]:
+    def scan(self, wanted: Sequence[tuple[int, Ranges]]) -> dict[int, bytes]:
         """Fingerprints of some chunks of each allocation. One that cannot be read is left out."""
         requests = [
-            Message("scan", memory=memory, chunks=chunks[at : at + step])
-            for memory, chunks in wanted
-            for step in [self._step(memory)]
-            for at in range(0, len(chunks), step)
+            Message("scan", memory=memory, ranges=as_words(batch))
+            if self.compares
+            else Message("scan", memory=memory, chunks=list(chain(*batch)))
+            for memory, ranges in wanted
+            for batch in batches(ranges, self.step(memory))
         ]
         parts: dict[int, list[bytes]] = {memory: [] for memory, _ in wanted}
         for request, reply in zip(requests, self._session.call_each(requests), strict=True):
@@ -92,3 +103,10 @@ class Scanner:
                 raise short_of_memory(self._session.place.host)
             parts[request.memory].append(reply.text)
         return {memory: b"".join(texts) for memory, texts in parts.items() if all(texts)}
+
+    def scan_all(self, wanted: Sequence[tuple[int, Ranges]]) -> dict[int, bytes]:
+        """For the destination, where the app frees nothing."""
+        prints = self.scan(wanted)
+        if len(prints) < len(wanted):
+            raise CraneError("the destination's driver cannot read back the app's memory.")
+        return prints

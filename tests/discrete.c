@@ -10,6 +10,7 @@
  * DISCRETE_WRAPS names the driver. With DISCRETE_OLD the device is also of OpenCL 1.2, has small
  * work-groups, little constant memory and 32-bit ranges, and cannot map much.
  * DISCRETE_PLAYS adds the ways of "nvidia", "amd" or "intel", which are in gpus/.
+ * With DISCRETE_HOLLOW it has the vast, empty memory of gpus/hollow.c.
  *
  * It patches the driver's own dispatch table, so that no object needs a wrapper.
  */
@@ -33,6 +34,7 @@
 static cl_icd_dispatch real;
 static clIcdGetPlatformIDsKHR_fn real_platforms;
 static bool old;
+static const char *hollow;
 
 /* Holding commands back. A queue's unflushed commands stand behind a barrier on a user event. */
 
@@ -171,7 +173,7 @@ static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size,
     /* The address may have been that of a buffer that is gone. */
     atomic_compare_exchange_strong(&unbacked, &(cl_mem){buffer}, NULL);
     atomic_compare_exchange_strong(&cached, &(cl_mem){buffer}, NULL);
-    if (size > ROOM)
+    if (size > ROOM && !hollow)
         unbacked = buffer;
     if (caches) {
         cached_host = host;
@@ -340,6 +342,8 @@ static void patch(cl_icd_dispatch *table)
     size_t lead = (uintptr_t)table % (size_t)getpagesize();
     if (mprotect((char *)table - lead, lead + sizeof(*table), PROT_READ | PROT_WRITE))
         abort();
+    if (hollow)
+        play_hollow(hollow, table);
     real = *table;
 #define PATCH_COMMAND(name, blocking) table->clEnqueue##name = (void *)enqueue_##name;
     FOR_EACH_COMMAND(PATCH_COMMAND)
@@ -373,6 +377,7 @@ static void load(void)
     if (!real_platforms || real_platforms(1, &platform, NULL))
         abort();
     old = getenv("DISCRETE_OLD");
+    hollow = getenv("DISCRETE_HOLLOW");
     cl_icd_dispatch *table = *(cl_icd_dispatch **)platform;
     patch(table);
     const char *played = getenv("DISCRETE_PLAYS");

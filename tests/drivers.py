@@ -125,6 +125,8 @@ DISCRETE = Discrete.around(POCL, "discrete")
 DISCRETE_OLD = Discrete.around(POCL, "discrete-old", old=True)
 INTEL_OLD = Discrete.around(INTEL, "intel-old", old=True)
 """OpenCL 1.2 with SPIR-V and sub-groups as extensions, which PoCL has neither of."""
+HOLLOW = Discrete("hollow", POCL.library, {**DISCRETE.settings, "DISCRETE_HOLLOW": ""})
+"""A GPU of 96 GiB, whose large buffers hold only their ends."""
 
 NVIDIA_GPU = Discrete.playing("nvidia", POCL)
 AMD_GPU = Discrete.playing("amd", INTEL)

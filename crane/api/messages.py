@@ -127,7 +127,13 @@ MESSAGES = [
     Message(60, "versions", EXECUTOR),
     # Replies with the method that it has taken.
     Message(61, "prepare_scan", EXECUTOR, context=NUMBER, key=BYTES, method=NUMBER, binary=BYTES),
-    Message(62, "scan", EXECUTOR, memory=NUMBER, chunks=WORDS),
+    # Ranges are pairs: a first chunk and a count. The first release knows only `chunks`.
+    Message(62, "scan", EXECUTOR, memory=NUMBER, chunks=WORDS, ranges=WORDS),
+    # Replies with how many chunks differ from the baseline, and up to `limit`, with which ones.
+    # A new baseline is of `zeros`: the fingerprints of a whole chunk of them, and of the last.
+    Message(110, "compare", EXECUTOR, memory=NUMBER, first=NUMBER, count=NUMBER, limit=NUMBER,
+            zeros=BYTES),
+    Message(111, "note_stored", EXECUTOR, memory=NUMBER, ranges=WORDS, fingerprints=BYTES),
     Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER),
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
     Message(65, "clear", EXECUTOR, memory=NUMBER, offset=NUMBER, size=NUMBER),
@@ -207,5 +213,6 @@ LIMITS = {
     "fingerprint_size": 16,
     "scan_key_size": (64 << 10) + 64,
     "max_scan_chunks": 1024,
+    "max_differences": 16384,
     "max_fetch": 16 << 20,
 }

@@ -149,6 +149,7 @@ OWN_KEYS = {
     "LOCAL_MEMORY_LIMIT": 0xC006,  # for the shim to enforce, where the driver does not
     "PINS_MACROS": 0xC007,  # absent from a worker of the first release
     "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `rehearse`
+    "COMPARES": 0xC010,  # likewise. With it come `compare`, and a scan's `ranges`
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

@@ -3,9 +3,8 @@
 
 static void destroy_context(struct executor *executor, struct object *object)
 {
-    (void)executor;
     struct context *context = (struct context *)object;
-    scanner_free(context->scanner);
+    drop_scanners(executor, NULL, context);
     if (context->own_queue)
         CL(clReleaseCommandQueue, context->own_queue);
     if (context->handle)

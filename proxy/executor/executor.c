@@ -137,6 +137,7 @@ void client_leave(struct client *client)
     struct executor *executor = client->executor;
     pthread_mutex_lock(&executor->lock);
     abandon_incoming(client);
+    drop_scanners(executor, client, NULL);
     if (client->owns)
         set_owner(executor, NULL);
     pthread_mutex_unlock(&executor->lock);

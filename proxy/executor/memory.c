@@ -58,6 +58,7 @@ static void destroy_memory(struct executor *executor, struct object *object)
 {
     struct memory *memory = (struct memory *)object;
     list_remove(&executor->memories, &memory->node);
+    drop_baselines(executor, memory);
     if (memory->root == memory)
         executor->device_bytes -= memory->size;
     if (memory->guard)

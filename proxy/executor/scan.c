@@ -4,28 +4,20 @@
 #include "crane/wire/util/headroom.h"
 #include "fingerprint.cl.h"
 #include "proxy/executor/fingerprint.h"
-#include "proxy/executor/slice.h"
+#include "proxy/executor/scan.h"
 
 /* An image is scanned as packed pixels, this many chunks at a time. */
 #define STAGED_CHUNKS 128
 #define GPU_LANES 32
+/* Enough to fill a GPU. PoCL would compile the kernel again for 65535 work-items or more. */
+#define MAX_GROUPS 2040
 
-struct scanner {
-    enum scan_method method;
-    char host_key[SCAN_KEY_SIZE];
-    /* The rest is for the kernel. */
-    cl_program program;
-    cl_kernel kernel;
-    size_t lanes;
-    /* Only the context's own queue uses these, and it runs in order. */
-    cl_mem key, chunks, results, staging;
-};
-
-void scanner_free(struct scanner *scanner)
+static void scanner_free(struct scanner *scanner)
 {
     if (!scanner)
         return;
-    cl_mem buffers[] = {scanner->key, scanner->chunks, scanner->results, scanner->staging};
+    free_baselines(scanner);
+    cl_mem buffers[] = {scanner->key, scanner->list, scanner->results, scanner->staging};
     for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
         if (buffers[i])
             CL(clReleaseMemObject, buffers[i]);
@@ -37,68 +29,166 @@ void scanner_free(struct scanner *scanner)
     free(scanner);
 }
 
-static cl_int enqueue_scan(const struct scanner *scanner, cl_command_queue queue, cl_mem data,
-                           cl_ulong size, struct bytes chunks, void *results)
+struct scanner *scanner_of(const struct client *client, const struct context *context)
 {
-    const struct bytes arguments[] = {
-        {&data, sizeof(cl_mem)},
-        BYTES_OF(size),
-        {&scanner->chunks, sizeof(cl_mem)},
-        {&scanner->key, sizeof(cl_mem)},
-        {&scanner->results, sizeof(cl_mem)},
-    };
-    size_t count = word_count(chunks), items = count * scanner->lanes;
-    cl_int status = CL(clEnqueueWriteBuffer, queue, scanner->chunks, CL_FALSE, 0, chunks.size,
-                       chunks.data, 0, NULL, NULL);
-    for (cl_uint i = 0; i < ARRAY_SIZE(arguments) && !status; i++)
-        status = CL(clSetKernelArg, scanner->kernel, i, arguments[i].size, arguments[i].data);
-    if (!status)
-        status = CL(clEnqueueNDRangeKernel, queue, scanner->kernel, 1, NULL, &items,
-                    &scanner->lanes, 0, NULL, NULL);
-    if (!status)
-        status = CL(clEnqueueReadBuffer, queue, scanner->results, CL_FALSE, 0,
-                    count * FINGERPRINT_SIZE, results, 0, NULL, NULL);
-    return status;
+    list_for_each (struct scanner, scanner, &client->executor->scanners) {
+        if (scanner->client == client && scanner->context == context)
+            return scanner;
+    }
+    return NULL;
 }
 
-static cl_int stage_chunk(struct slice *slice, cl_mem staging, uint64_t chunk, size_t *staged)
+void drop_scanners(struct executor *executor, const struct client *client,
+                   const struct context *context)
+{
+    list_for_each_safe (struct scanner, scanner, &executor->scanners) {
+        if ((!client || scanner->client == client) && (!context || scanner->context == context)) {
+            list_remove(&executor->scanners, &scanner->node);
+            scanner_free(scanner);
+        }
+    }
+}
+
+size_t chunks_in_ranges(const struct memory *memory, struct bytes ranges)
+{
+    size_t total = 0, end = 0, all = chunk_count(memory);
+    if (word_count(ranges) % 2)
+        return SIZE_MAX;
+    for (size_t i = 0; i < word_count(ranges); i += 2) {
+        size_t first = word_at(ranges, i), count = word_at(ranges, i + 1);
+        if (first < end || first > all || !count || count > all - first)
+            return SIZE_MAX;
+        end = first + count;
+        total += count;
+    }
+    return total;
+}
+
+static void list_chunks(struct buffer *list, struct bytes ranges)
+{
+    for (size_t i = 0; i < word_count(ranges); i += 2) {
+        for (size_t taken = 0; taken < word_at(ranges, i + 1); taken++)
+            buffer_add_word(list, word_at(ranges, i) + taken);
+    }
+}
+
+static size_t size_of_chunks(const struct memory *memory, size_t first, size_t count)
+{
+    return MIN(count * CHUNK_SIZE, memory->size - first * CHUNK_SIZE);
+}
+
+/* On the device */
+
+static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass)
+{
+    const struct bytes arguments[] = {
+        {&pass.data, sizeof(cl_mem)},
+        BYTES_OF(pass.origin),
+        BYTES_OF(pass.end),
+        {&pass.list, sizeof(cl_mem)},
+        BYTES_OF(pass.first),
+        BYTES_OF(pass.count),
+        {&scanner->key, sizeof(cl_mem)},
+        {&pass.baseline, sizeof(cl_mem)},
+        BYTES_OF(pass.limit),
+        {&scanner->results, sizeof(cl_mem)},
+    };
+    size_t items = MIN(pass.count, MAX_GROUPS) * scanner->lanes;
+    cl_int status = CL_SUCCESS;
+    for (cl_uint i = 0; i < ARRAY_SIZE(arguments) && !status; i++)
+        status = CL(clSetKernelArg, scanner->kernel, i, arguments[i].size, arguments[i].data);
+    return status ? status
+                  : CL(clEnqueueNDRangeKernel, scanner->context->own_queue, scanner->kernel, 1,
+                       NULL, &items, &scanner->lanes, 0, NULL, NULL);
+}
+
+static cl_int enqueue_scan(const struct scanner *scanner, struct pass pass, void *results)
+{
+    cl_int status = enqueue_pass(scanner, pass);
+    return status ? status
+                  : CL(clEnqueueReadBuffer, scanner->context->own_queue, scanner->results, CL_FALSE,
+                       0, pass.count * FINGERPRINT_SIZE, results, 0, NULL, NULL);
+}
+
+static cl_int stage(struct slice *slice, struct scanner *scanner, size_t first, size_t count,
+                    size_t *staged)
 {
     const struct memory *image = slice->memory;
-    size_t offset = chunk * CHUNK_SIZE, end = MIN(offset + CHUNK_SIZE, image->size);
+    size_t offset = first * CHUNK_SIZE, end = offset + size_of_chunks(image, first, count);
     cl_int status = CL_SUCCESS;
+    if (!scanner->staging)
+        scanner->staging = CL(clCreateBuffer, image->context->handle, CL_MEM_READ_WRITE,
+                              STAGED_CHUNKS * CHUNK_SIZE, NULL, &status);
     while (offset < end && !status) {
         size_t origin[3], region[3], size = image_box(image, offset, end - offset, origin, region);
-        status = CL(clEnqueueCopyImageToBuffer, slice->queue, image->handle, staging, origin,
-                    region, *staged, 0, NULL, NULL);
+        status = CL(clEnqueueCopyImageToBuffer, slice->queue, image->handle, scanner->staging,
+                    origin, region, *staged, 0, NULL, NULL);
         offset += size;
         *staged += size;
     }
     return status;
 }
 
-static cl_int scan_image(struct slice *slice, struct scanner *scanner, struct bytes chunks)
+cl_int scan_range_on_device(struct slice *slice, struct scanner *scanner, struct pass pass)
 {
+    pass.data = slice->memory->handle;
+    pass.end = slice->memory->size;
+    if (slice->memory->type == CL_MEM_OBJECT_BUFFER)
+        return enqueue_pass(scanner, pass);
     cl_int status = CL_SUCCESS;
-    if (!scanner->staging)
-        scanner->staging = CL(clCreateBuffer, slice->memory->context->handle, CL_MEM_READ_WRITE,
-                              STAGED_CHUNKS * CHUNK_SIZE, NULL, &status);
-    for (uint64_t i = 0; i < STAGED_CHUNKS; i++)
-        buffer_add_word(&slice->input, i);
-    if (slice->input.failed)
-        return CL_OUT_OF_HOST_MEMORY;
-    for (size_t first = 0; first < word_count(chunks) && !status; first += STAGED_CHUNKS) {
-        size_t count = MIN(word_count(chunks) - first, STAGED_CHUNKS), staged = 0;
-        for (size_t i = 0; i < count && !status; i++)
-            status = stage_chunk(slice, scanner->staging, word_at(chunks, first + i), &staged);
+    for (size_t end = pass.first + pass.count; pass.first < end && !status;
+         pass.first += STAGED_CHUNKS) {
+        size_t staged = 0;
+        pass.origin = pass.first;
+        pass.count = MIN(end - pass.first, STAGED_CHUNKS);
+        status = stage(slice, scanner, pass.first, pass.count, &staged);
+        pass.data = scanner->staging;
         if (!status)
-            status = enqueue_scan(scanner, slice->queue, scanner->staging, staged,
-                                  (struct bytes){slice->input.data, count * sizeof(uint64_t)},
-                                  slice->result.data + first * FINGERPRINT_SIZE);
+            status = enqueue_pass(scanner, pass);
     }
     return status;
 }
 
-/* A slice has its own copy of the key, since another migrator may replace the scanner under it. */
+/* Chunks ascend, so that an allocation's short last chunk is also the last one staged. */
+static cl_int scan_image(struct slice *slice, struct scanner *scanner, struct bytes chunks)
+{
+    cl_int status = CL_SUCCESS;
+    for (size_t first = 0; first < word_count(chunks) && !status; first += STAGED_CHUNKS) {
+        size_t count = MIN(word_count(chunks) - first, STAGED_CHUNKS), staged = 0;
+        for (size_t i = 0; i < count && !status; i++)
+            status = stage(slice, scanner, word_at(chunks, first + i), 1, &staged);
+        struct pass pass = {scanner->staging, .end = staged, .count = count};
+        if (!status)
+            status = enqueue_scan(scanner, pass, slice->result.data + first * FINGERPRINT_SIZE);
+    }
+    return status;
+}
+
+static cl_int scan_on_device(struct slice *slice, struct scanner *scanner, struct bytes ranges)
+{
+    const struct memory *memory = slice->memory;
+    size_t count = chunks_in_ranges(memory, ranges);
+    list_chunks(&slice->input, ranges);
+    if (slice->input.failed || !buffer_reserve(&slice->result, count * FINGERPRINT_SIZE))
+        return CL_OUT_OF_HOST_MEMORY;
+    slice->result.size = count * FINGERPRINT_SIZE;
+    if (memory->type != CL_MEM_OBJECT_BUFFER)
+        return scan_image(slice, scanner, buffer_bytes(&slice->input));
+
+    struct pass pass = {memory->handle, .end = memory->size, .first = word_at(ranges, 0),
+                        .count = count};
+    cl_int status = CL_SUCCESS;
+    if (word_count(ranges) > 2) {
+        pass.list = scanner->list;
+        status = CL(clEnqueueWriteBuffer, slice->queue, pass.list, CL_FALSE, 0, slice->input.size,
+                    slice->input.data, 0, NULL, NULL);
+    }
+    return status ? status : enqueue_scan(scanner, pass, slice->result.data);
+}
+
+/* On the host */
+
+/* The slice's input is the key, and then a list of chunks. */
 static void hash_input(struct slice *slice, struct bytes data)
 {
     fingerprint_chunks(data, bytes_from(buffer_bytes(&slice->input), SCAN_KEY_SIZE),
@@ -117,11 +207,11 @@ static void CL_CALLBACK hash_in_place(void *argument)
 }
 
 /* A native kernel takes its turn in the queue like any other, and copies nothing. */
-static cl_int scan_in_place(struct slice *slice, struct bytes chunks)
+static cl_int scan_in_place(struct slice *slice, struct bytes ranges)
 {
     struct native_arguments arguments = {slice->memory->handle, slice};
     const void *place = &arguments.data;
-    buffer_add(&slice->input, chunks);
+    list_chunks(&slice->input, ranges);
     if (slice->input.failed)
         return CL_OUT_OF_HOST_MEMORY;
     return CL(clEnqueueNativeKernel, slice->queue, hash_in_place, &arguments, sizeof(arguments), 1,
@@ -133,19 +223,18 @@ static void hash_staging(struct slice *slice)
     hash_input(slice, buffer_bytes(&slice->staging));
 }
 
-static cl_int scan_read_back(struct slice *slice, struct bytes chunks)
+static cl_int scan_read_back(struct slice *slice, struct bytes ranges)
 {
-    size_t count = word_count(chunks), size = count * CHUNK_SIZE;
+    size_t count = chunks_in_ranges(slice->memory, ranges), size = count * CHUNK_SIZE;
     if (!can_spare(size) || !buffer_reserve(&slice->staging, size))
         return CL_OUT_OF_HOST_MEMORY;
     for (uint64_t i = 0; i < count; i++)
         buffer_add_word(&slice->input, i);
     cl_int status = slice->input.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
-    for (size_t first = 0, next = 1; first < count && !status; first = next++) {
-        while (next < count && word_at(chunks, next) == word_at(chunks, next - 1) + 1)
-            next++;
-        size_t offset = word_at(chunks, first) * CHUNK_SIZE;
-        size_t run[] = {offset, MIN((next - first) * CHUNK_SIZE, slice->memory->size - offset)};
+    for (size_t i = 0; i < word_count(ranges) && !status; i += 2) {
+        size_t first = word_at(ranges, i);
+        size_t run[] = {first * CHUNK_SIZE,
+                        size_of_chunks(slice->memory, first, word_at(ranges, i + 1))};
         status = enqueue_runs(slice->memory, BYTES_OF(run),
                               slice->staging.data + slice->staging.size, false);
         slice->staging.size += run[1];
@@ -154,42 +243,53 @@ static cl_int scan_read_back(struct slice *slice, struct bytes chunks)
     return status;
 }
 
-/* Chunks ascend, so that an allocation's short last chunk is also the last one staged. */
-static cl_int scan(struct slice *slice, struct bytes chunks)
+cl_int scan_on_host(struct slice *slice, const struct scanner *scanner, struct bytes ranges)
 {
-    const struct memory *memory = slice->memory;
-    struct scanner *scanner = memory->context->scanner;
-    size_t count = word_count(chunks);
+    size_t size = chunks_in_ranges(slice->memory, ranges) * FINGERPRINT_SIZE;
+    if (!buffer_reserve(&slice->result, size))
+        return CL_OUT_OF_HOST_MEMORY;
+    slice->result.size = size;
+    buffer_add(&slice->input, BYTES_OF(scanner->host_key));
+    return scanner->method == SCAN_METHOD_IN_PLACE && slice->memory->type == CL_MEM_OBJECT_BUFFER
+               ? scan_in_place(slice, ranges)
+               : scan_read_back(slice, ranges);
+}
+
+/* A migrator of the first release lists each chunk. */
+static void gather_ranges(struct buffer *ranges, struct bytes chunks)
+{
+    for (size_t first = 0, next = 1; first < word_count(chunks); first = next++) {
+        while (next < word_count(chunks) && word_at(chunks, next) == word_at(chunks, next - 1) + 1)
+            next++;
+        buffer_add_word(ranges, word_at(chunks, first));
+        buffer_add_word(ranges, next - first);
+    }
+}
+
+static cl_int scan(struct slice *slice, const struct scan_fields *fields)
+{
+    struct scanner *scanner = scanner_of(slice->job.client, slice->memory->context);
+    AUTO_BUFFER(gathered);
+    gather_ranges(&gathered, fields->chunks);
+    if (gathered.failed)
+        return CL_OUT_OF_HOST_MEMORY;
+    struct bytes ranges = gathered.size ? buffer_bytes(&gathered) : fields->ranges;
+    size_t count = chunks_in_ranges(slice->memory, ranges);
+    if (count == SIZE_MAX)
+        return CL_INVALID_VALUE;
     if (!scanner || !count || count > MAX_SCAN_CHUNKS)
         return CL_INVALID_OPERATION;
-    for (size_t i = 0; i < count; i++) {
-        if (word_at(chunks, i) > (memory->size - 1) / CHUNK_SIZE ||
-            (i && word_at(chunks, i) <= word_at(chunks, i - 1)))
-            return CL_INVALID_VALUE;
-    }
-    if (!buffer_reserve(&slice->result, count * FINGERPRINT_SIZE))
-        return CL_OUT_OF_HOST_MEMORY;
-    slice->result.size = count * FINGERPRINT_SIZE;
-    if (!scanner->kernel) {
-        buffer_add(&slice->input, BYTES_OF(scanner->host_key));
-        return scanner->method == SCAN_METHOD_IN_PLACE && memory->type == CL_MEM_OBJECT_BUFFER
-                   ? scan_in_place(slice, chunks)
-                   : scan_read_back(slice, chunks);
-    }
-    if (memory->type != CL_MEM_OBJECT_BUFFER)
-        return scan_image(slice, scanner, chunks);
-    buffer_add(&slice->input, chunks);
-    if (slice->input.failed)
-        return CL_OUT_OF_HOST_MEMORY;
-    return enqueue_scan(scanner, slice->queue, memory->handle, memory->size,
-                        buffer_bytes(&slice->input), slice->result.data);
+    return scanner->kernel ? scan_on_device(slice, scanner, ranges)
+                           : scan_on_host(slice, scanner, ranges);
 }
 
 struct job *run_scan(struct client *client, const struct message *message)
 {
     struct slice *slice = slice_begin(client, message, message->scan.memory);
-    return slice ? slice_submit(slice, scan(slice, message->scan.chunks)) : NULL;
+    return slice ? slice_submit(slice, scan(slice, &message->scan)) : NULL;
 }
+
+/* Preparing */
 
 struct prepare_job {
     struct job job;
@@ -257,14 +357,15 @@ static cl_int prepare_kernel(struct scanner *scanner, const struct context *cont
     if (!status)
         status = build_kernel(scanner, context, buffer_bytes(binary));
     scanner->key = new_buffer(context, SCAN_KEY_SIZE, scanner->host_key, &status);
-    scanner->chunks = new_buffer(context, MAX_SCAN_CHUNKS * sizeof(uint64_t), NULL, &status);
-    scanner->results = new_buffer(context, MAX_SCAN_CHUNKS * FINGERPRINT_SIZE, NULL, &status);
+    scanner->list = new_buffer(context, MAX_SCAN_CHUNKS * sizeof(uint64_t), NULL, &status);
+    _Static_assert(MAX_DIFFERENCES >= MAX_SCAN_CHUNKS, "a scan's results fit too");
+    scanner->results = new_buffer(
+        context, sizeof(uint64_t) + MAX_DIFFERENCES * sizeof(struct difference), NULL, &status);
     if (status)
         return status;
     /* The first launch may compile, and none of the app's commands should wait behind that. */
-    uint64_t chunk = 0;
     char result[FINGERPRINT_SIZE];
-    status = enqueue_scan(scanner, context->own_queue, scanner->key, SCAN_KEY_SIZE, BYTES_OF(chunk),
+    status = enqueue_scan(scanner, (struct pass){scanner->key, .end = SCAN_KEY_SIZE, .count = 1},
                           result);
     cl_int finished = finish_queue(context, context->own_queue);
     return status ? status : finished;
@@ -285,9 +386,12 @@ static void end_prepare(struct job *base)
     if (!base->status && job->scanner->method == SCAN_METHOD_EXPORT)
         fields.text = buffer_bytes(&job->binary);
     send_reply(base->client, base->tag, fields);
-    scanner_free(base->status ? job->scanner : context->scanner);
-    if (!base->status)
-        context->scanner = job->scanner;
+    if (base->status) {
+        scanner_free(job->scanner);
+    } else {
+        drop_scanners(base->client->executor, base->client, context);
+        list_append(&base->client->executor->scanners, &job->scanner->node);
+    }
     buffer_free(&job->binary);
 }
 
@@ -309,6 +413,8 @@ struct job *run_prepare_scan(struct client *client, const struct message *messag
     struct scanner *scanner = calloc(1, sizeof(*scanner));
     if (!scanner)
         return reply(client, message, CL_OUT_OF_HOST_MEMORY);
+    scanner->client = client;
+    scanner->context = context;
     scanner->method = choose_method(context->device, fields->method);
     memcpy(scanner->host_key, fields->key.data, SCAN_KEY_SIZE);
     struct prepare_job *job =

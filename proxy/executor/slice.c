@@ -27,7 +27,8 @@ static void end_slice(struct job *job)
         CL(clReleaseEvent, slice->done);
     }
     struct bytes result = job->status ? (struct bytes){0} : buffer_bytes(&slice->result);
-    send_reply(job->client, job->tag, (struct reply_fields){job->status, .text = result});
+    send_reply(job->client, job->tag, (struct reply_fields){job->status, slice->value, result});
+    free(slice->argument);
     buffer_free(&slice->input);
     buffer_free(&slice->result);
     buffer_free(&slice->staging);

@@ -17,6 +17,8 @@ struct slice {
     struct buffer input, result, staging;
     /* If set, it makes the result once the commands have succeeded. It runs with no lock. */
     void (*digest)(struct slice *slice);
+    void *argument; /* the digest's; freed with the slice */
+    uint64_t value; /* for the reply */
 };
 
 /* On failure, replies and returns NULL. Enqueue on slice->queue, then submit. */

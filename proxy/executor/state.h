@@ -50,7 +50,6 @@ struct context {
     const struct device *device; /* the first */
     cl_command_queue own_queue;  /* in order, for Crane's own commands */
     uint64_t settled;            /* the app's commands up to this version have finished */
-    struct scanner *scanner;
     /* PoCL's basic device deadlocks, or does not wait, for another device's unfinished event. */
     bool orders_on_host;
     bool shares_host_memory; /* all of its devices do */
@@ -122,7 +121,8 @@ struct executor {
 
     struct map objects;
     struct list queues, memories; /* oldest first */
-    uint64_t version;             /* counts commands */
+    struct list scanners;
+    uint64_t version; /* counts commands */
     _Atomic uint64_t device_bytes;
     uint64_t memory_limit;  /* zero for none */
     _Atomic int spill_file; /* where the memory is while it is not on the device, or -1 */
@@ -225,8 +225,12 @@ void release_all_objects(struct executor *executor);
 cl_int await_event(cl_event event);
 cl_int finish_queue(const struct context *context, cl_command_queue queue);
 
-/* scan.c */
-void scanner_free(struct scanner *scanner);
+/* scan.c. NULL stands for any client, or any context. */
+void drop_scanners(struct executor *executor, const struct client *client,
+                   const struct context *context);
+
+/* baseline.c */
+void drop_baselines(struct executor *executor, const struct memory *memory);
 
 /* memory.c. Without its handle, an object is still a full description of itself. */
 cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void *host);

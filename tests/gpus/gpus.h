@@ -24,6 +24,8 @@ cl_int answer(const void *data, size_t length, size_t capacity, void *value, siz
 #define ANSWER_TEXT(text) answer(text, strlen(text) + 1, capacity, value, size)
 
 void play_vendor(const char *name, cl_icd_dispatch *table);
+/* This one is no vendor's, and lies under discrete.c. */
+void play_hollow(const char *log, cl_icd_dispatch *table);
 
 void play_identity(cl_icd_dispatch *table);
 void play_free_memory(cl_icd_dispatch *table);
