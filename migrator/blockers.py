@@ -1,4 +1,4 @@
-"""What keeps an app from moving, or from leaving its driver, as `crane ps` shows it."""
+"""What keeps an app from moving, or from some devices, as `crane ps` shows it."""
 
 import hashlib
 import time
@@ -7,6 +7,7 @@ from crane.errors import CraneError
 from crane.migrator import apps, programs
 from crane.migrator.control import Control
 from crane.migrator.pools import cache
+from crane.migrator.width import Width
 from crane.wire.codec import Message
 from crane.wire.profile import Device, split_devices
 
@@ -25,15 +26,27 @@ def _has_variables(build: Message, device: Device) -> bool:
     return found
 
 
+def _may_rely_on_width(records: list[Message], seen: list[Device]) -> bool:
+    builds = {each.id: each for each in records if each.op == "build"}
+    sharing = {each.build for each in records if each.op == "create_function"}
+    return any(
+        id in sharing or programs.sub_group_use(build, seen[build.device])
+        for id, build in builds.items()
+        if Width.of(seen[build.device]).most > 1
+    )
+
+
 def blocker_of(app: apps.App) -> str | None:
     """None if there is none, or if the app does not say."""
     try:
         with Control(app.path, apps.STATUS_SECONDS) as control:
-            answers, builds = control.builds()
+            answers, records = control.builds()
     except CraneError:
         return None
-    seen = split_devices(answers)
+    seen, builds = split_devices(answers), [each for each in records if each.op == "build"]
     if any(_has_variables(build, seen[build.device]) for build in builds):
         return "program-variable"
     forms = (form for build in builds for form, _ in programs.ingredients(build.recipe))
-    return "foreign-binary" if "binary" in forms else None
+    if "binary" in forms:
+        return "foreign-binary"
+    return "lock-step" if _may_rely_on_width(records, seen) else None

@@ -139,10 +139,13 @@ class Control:
         )
 
     def builds(self) -> tuple[dict[int, bytes], list[Message]]:
-        """The devices' answers, and the recipes. A shim of the first release gives neither."""
+        """The devices' answers, the builds, and their functions that use local memory.
+
+        A shim of the first release gives none of these.
+        """
         before = self.call(Message("status", version=messages.VERSION, builds=1))[1]
         answers = {each.key: each.value for each in before if each.op == "answer"}
-        return answers, [each for each in before if each.op == "build"]
+        return answers, [each for each in before if each.op != "answer"]
 
     def begin_move(self) -> dict[int, bytes]:
         """Keeps other migrators out. Returns the answers of the devices as the app sees them."""

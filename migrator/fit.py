@@ -42,7 +42,6 @@ assert all(QUERIES[name][1] == LEAST for name in _WARNED_OF)
 # An app that has asked for one of these may rely on it in a way that no call shows.
 _FP_CONFIGS = ("DEVICE_SINGLE_FP_CONFIG", "DEVICE_DOUBLE_FP_CONFIG", "DEVICE_HALF_FP_CONFIG")
 _FP_BEHAVIOURS = {1: "CL_FP_DENORM", 2: "CL_FP_INF_NAN", 4: "CL_FP_ROUND_TO_NEAREST"}
-_WIDTHS = ("DEVICE_WARP_SIZE_NV", "DEVICE_WAVEFRONT_WIDTH_AMD")
 _SUB_GROUPS = "DEVICE_MAX_NUM_SUB_GROUPS"
 _FORWARD_PROGRESS = "DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS"
 
@@ -184,7 +183,7 @@ class Fit:
 
     def _check_query(self, record: Message) -> None:
         seen, device = self._seen[record.device], self._device(record.device)
-        for query in (*_FP_CONFIGS, *_WIDTHS, _FORWARD_PROGRESS):
+        for query in (*_FP_CONFIGS, _FORWARD_PROGRESS):
             if record.param != query_code(query):
                 continue
             had, has = seen.number(query), device.number(query)
@@ -193,11 +192,6 @@ class Fit:
             if query in _FP_CONFIGS and has and lost:
                 raise BeyondLimit(
                     f"the app was told that CL_{query} has {lost[0]}, and this device's does not."
-                )
-            if query in _WIDTHS and had not in map(device.number, _WIDTHS):
-                raise DoesNotFit(
-                    f"the app was told that CL_{query} is {had}, and its kernels may rely on so "
-                    "many work-items running in step. Choose a device of that width."
                 )
             if query == _FORWARD_PROGRESS and had > has and device.number(_SUB_GROUPS):
                 raise BeyondLimit(f"the app was told that it has CL_{query}, which this lacks.")

@@ -54,6 +54,15 @@ class Kernel:
         self._answers, self._context, self.device = answers, context, device
         self._sizes_tried: set[tuple[int, int]] = set()
 
+    def __str__(self) -> str:
+        return self._name
+
+    @property
+    def uses_local_memory(self) -> bool:
+        """NVIDIA's driver may report one byte for a kernel that has none."""
+        none = 1 if self.device.is_nvidia else 0
+        return self._number(_LOCAL_MEM_SIZE) > none or bool(self._parameters("local"))
+
     def _number(self, code: int, index: int = 0) -> int:
         return int.from_bytes(self._answers.get(answer_key(code, index), b""), "little")
 

@@ -41,6 +41,8 @@ class Options:
     bandwidth: float | None = None
     stop_and_copy: bool = False
     dry_run: bool = False
+    force: bool = False
+    """Overrides the refusal of a narrower lock-step width. Only the user may ask for that."""
     warm: bool = True
     claim: Claim | None = None
     ready_by: float | None = None
@@ -84,7 +86,9 @@ class Move:
         stage.watchdog.ready_by = options.ready_by
         with meter.phase("check"):
             source = stage.open_source()
-            destination, self._fit, self._replica = stage.open_destination(target, options.claim)
+            destination, self._fit, self._replica = stage.open_destination(
+                target, options.claim, options.force
+            )
         self._carrier = Carrier(source, destination, options.bandwidth)
         stage.cleanup.callback(self._carrier.close)
         self._copier = Copier(stage.records, stage.source, stage.destination, self._carrier)
@@ -109,13 +113,13 @@ class Move:
 
     def end_preparing(self) -> None:
         self._stage.watchdog.ready_by = None
-        self._report.warnings = self._fit.shortfalls()
 
     def begin_pacing(self) -> None:
         self._pace(self._meter.progress.throttle)
 
     def report(self) -> Report:
         report = self._report
+        report.warnings = self._stage.warnings(self._fit)
         report.path, report.compressed = self._carrier.path, self._carrier.compressed
         if not report.dry_run:
             report.bytes_sent = self._carrier.bytes_sent
@@ -267,7 +271,7 @@ class Move:
     def post_commit(self, prepare: bool = False) -> None:
         # A shim of the first release knows no `prepare`, and has committed already.
         if not self.pause_seconds:
-            self._stage.control.post_commit(self._pause, self._stage.history.answers(), prepare)
+            self._stage.control.post_commit(self._pause, self._stage.answers(), prepare)
 
     def collect_commit(self) -> None:
         if self.pause_seconds:

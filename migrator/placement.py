@@ -62,7 +62,9 @@ def _go(app: apps.App, offer: Offer, options: Options, listener: Listener | None
     is_local = offer.target.host == LOCAL
     with _local_claim(offer.target, app.status, options.ready_by) if is_local else nullcontext():
         if app.status.state == "suspended":
-            return suspension.resume(app.name, offer.target, listener=listener, claim=options.claim)
+            return suspension.resume(
+                app.name, offer.target, listener=listener, claim=options.claim, force=options.force
+            )
         return move(app.name, offer.target, options, listener)
 
 

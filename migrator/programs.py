@@ -53,6 +53,19 @@ def check_state_is_readable(build: Message, device: Device) -> None:
             )
 
 
+def sub_group_use(build: Message, device: Device) -> str:
+    """The first, or nothing. A foreign binary is not read, since it cannot leave its device."""
+    announced = not device.number("PORTABLE_WIDTH")
+    uses = []
+    for form, recipe in ingredients(build.recipe):
+        if form == "il":
+            uses += program_scan.sub_group_uses_in_il(recipe.text)
+        elif form == "source":
+            options = recipe.options.decode(errors="replace")
+            uses += program_scan.sub_group_uses_in_source(recipe.text, options, announced)
+    return uses[0] if uses else ""
+
+
 def tested_macros(builds: Iterable[Message]) -> set[str]:
     recipes = (each for build in builds for each in ingredients(build.recipe))
     sources = {recipe.text for form, recipe in recipes if form == "source"}

@@ -9,6 +9,7 @@ from crane.migrator.history import History
 from crane.migrator.launches import Trial
 from crane.migrator.records import Changes, Records, allocation_size
 from crane.migrator.rehearsal import Rehearsal
+from crane.migrator.width import WidthCheck
 from crane.proxy.disposable import CONTEXT
 from crane.wire.codec import Message, decode_all
 from crane.wire.session import Reply, Session
@@ -26,16 +27,19 @@ def _for_disposable(request: Message) -> Message:
 
 
 class Replica:
-    def __init__(self, records: Records, end: Rehearsal, fit: Fit, history: History) -> None:
+    def __init__(
+        self, records: Records, end: Rehearsal, fit: Fit, width: WidthCheck, history: History
+    ) -> None:
         self._records = records
         self._end, self._session = end, end.session
-        self._fit = fit
+        self._fit, self._width = fit, width
         self._history = history
         self._cold: list[Message] = []
 
     def apply(self, changes: Changes, clear_above: int) -> None:
         """Makes and frees objects. Allocations larger than `clear_above` start as zeros."""
         self._fit.check(changes.made)
+        self._width.check(changes.made)
         builds = [record for record in changes.made if record.op == "build"]
         self._history.learn_macros(builds)
         for build in builds:
@@ -46,9 +50,10 @@ class Replica:
         for build, reply in zip(by_device, self._rehearse(by_device), strict=False):
             self._fit.check_outcome(build, reply)
         # Programs are the likelier to be refused, and memory the dearer to have made in vain.
-        self._make([r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")])
+        first = [r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")]
+        self._width.check_kernels(self._make(first), self._session)
         trials = self._fit.build_trials(builds)
-        for use in (record for record in changes.made if record.op in _USES):
+        for use in (r for r in changes.made if r.op in _USES and not self._width.waives(r)):
             trials += self._fit.check_use(use)
         self._try(trials)
         self._cold += [record for record in changes.made if record.op == "usage"]
@@ -66,11 +71,16 @@ class Replica:
             if reply.status:
                 raise driver_failure("preparing the app's memory", reply.status)
 
-    def _make(self, records: list[Message]) -> None:
+    def _make(self, records: list[Message]) -> list[tuple[Message, Reply]]:
+        """Returns the builds among them, with the driver's replies."""
+        builds = []
         # A build's log may be long, so few replies are left waiting.
         window = 1 if any(record.op == "build" for record in records) else 64
         for record, reply in zip(records, self._session.call_each(records, window), strict=True):
             self._fit.check_outcome(record, reply)
+            if record.op == "build":
+                builds.append((record, reply))
+        return builds
 
     def _rehearse(self, requests: list[Message]) -> list[Reply]:
         """A destination in the app's own process compiles only what another has lived through."""

@@ -34,6 +34,9 @@ OBSTACLES = {
 }
 """Each value of `Progress.waiting_for`, as a drain reports it."""
 
+FORCED = "forced: "
+"""Begins the warning that takes the place of a refusal."""
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -15,6 +15,7 @@ from crane.migrator.rehearsal import Rehearsal
 from crane.migrator.replica import Replica
 from crane.migrator.report import Meter
 from crane.migrator.watchdog import Watchdog
+from crane.migrator.width import WidthCheck
 from crane.wire.address import Target
 from crane.wire.place import Claim, Place
 from crane.wire.profile import Device, select_devices, split_devices
@@ -42,6 +43,7 @@ class Stage:
         self.history = History(self.seen, self.records)
         self.target: Target | None = None
         self.offered: list[Device] = []
+        self.width: WidthCheck | None = None
         self.destination_name = self.preempted_for = ""
         self._drain_seconds = DRAIN_SECONDS
 
@@ -71,7 +73,7 @@ class Stage:
         return source
 
     def open_destination(
-        self, target: Target, claim: Claim | None = None
+        self, target: Target, claim: Claim | None = None, force: bool = False
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
         origin = self.status.origin
@@ -94,11 +96,19 @@ class Stage:
         self.history.goes_to(devices)
         suspended = self.status.state == "suspended"
         fit = Fit(self.records, self.seen, devices, self.history, suspended)
+        self.width = WidthCheck(self.records, self.seen, devices, force)
         self.destination = Rehearsal(session, origin, devices)
-        return session, fit, Replica(self.records, self.destination, fit, self.history)
+        return session, fit, Replica(self.records, self.destination, fit, self.width, self.history)
+
+    def warnings(self, fit: Fit) -> list[str]:
+        return (self.width.warnings() if self.width else []) + fit.shortfalls()
+
+    def answers(self) -> dict[int, bytes]:
+        """What the shim keeps from a commit."""
+        return self.history.answers() | (self.width.answers() if self.width else {})
 
     def commit(self, pause: int) -> float:
-        self.control.post_commit(pause, self.history.answers())
+        self.control.post_commit(pause, self.answers())
         return self.control.collect_commit()
 
     def try_to_pause(self, limit: float | None = None) -> int | Refusal:

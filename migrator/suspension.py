@@ -137,6 +137,7 @@ def resume(
     file: Path | None = None,
     listener: Listener | None = None,
     claim: Claim | None = None,
+    force: bool = False,
 ) -> Report:
     """By default on the host that it was suspended from. If this raises, it stays suspended."""
     meter = Meter(listener)
@@ -148,7 +149,7 @@ def resume(
             snapshot = _open_snapshot(stage, path)
             target = target or stage.status.place.target
             destination, fit, replica = stage.open_destination(
-                target._replace(selector=selector or target.selector), claim
+                target._replace(selector=selector or target.selector), claim, force
             )
             faults.reach("checked")
         with meter.phase("prepare"):
@@ -169,5 +170,5 @@ def resume(
             with suppress(OSError):
                 path.unlink()
         report = Report(str(path), destination.place.host, stage.destination_name, path="file")
-        report.bytes_sent, report.warnings = size, fit.shortfalls()
+        report.bytes_sent, report.warnings = size, stage.warnings(fit)
         return meter.complete(report, 0)

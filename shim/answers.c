@@ -22,6 +22,14 @@ bool answers_put(struct answers *answers, uint64_t key, struct bytes value)
     return true;
 }
 
+void answers_remove(struct answers *answers, uint64_t key)
+{
+    struct answer *answer = map_get(&answers->map, key);
+    if (answer)
+        map_remove(&answers->map, key);
+    free(answer);
+}
+
 struct bytes answers_get(const struct answers *answers, uint64_t key)
 {
     struct answer *answer = map_get(&answers->map, key);

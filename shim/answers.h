@@ -11,6 +11,7 @@ struct answers {
 
 /* Replaces any earlier answer. Returns false when out of memory. */
 bool answers_put(struct answers *answers, uint64_t key, struct bytes value);
+void answers_remove(struct answers *answers, uint64_t key);
 /* Its data is NULL if there is none. Otherwise it is aligned, and has a NUL after it. */
 struct bytes answers_get(const struct answers *answers, uint64_t key);
 /* An answer of up to 8 bytes, or zero. */

@@ -2,8 +2,8 @@
 #include "shim/callback.h"
 #include "shim/envelope.h"
 #include "shim/includes/includes.h"
+#include "shim/kernel.h"
 #include "shim/link.h"
-#include "shim/program.h"
 
 typedef void(CL_CALLBACK *notify_fn)(cl_program, void *);
 
@@ -72,13 +72,21 @@ cl_int build_run(struct build *build, struct build_fields fields)
 
 void list_builds(struct buffer *packets)
 {
-    const struct build *build;
+    struct build *build;
     for (size_t cursor = 0; (build = map_next(&app.by_id, &cursor));) {
         if (build->object.kind != KIND_BUILD)
             continue;
-        struct build_fields fields = {.device = build->device->index,
+        struct build_fields fields = {.id = build->object.id,
+                                      .device = build->device->index,
                                       .recipe = buffer_bytes(&build->recipe)};
         packet_encode(packets, &(struct message){OP_BUILD, .build = fields}, NULL);
+        list_for_each (struct function, function, &build->functions) {
+            struct create_function_fields named = {function->record->id, fields.id,
+                                                   text_bytes(function->name)};
+            if (function->uses_local_memory)
+                packet_encode(
+                    packets, &(struct message){OP_CREATE_FUNCTION, .create_function = named}, NULL);
+        }
     }
 }
 

@@ -57,6 +57,10 @@ static cl_int create_function(struct function *function)
     struct bytes required = answers_get(&function->answers, CL_KERNEL_COMPILE_WORK_GROUP_SIZE);
     if (required.size == sizeof(function->required_local))
         memcpy(function->required_local, required.data, required.size);
+    /* NVIDIA's driver may report one byte for a kernel that has none. */
+    function->uses_local_memory =
+        answers_number(&function->answers, CL_KERNEL_LOCAL_MEM_SIZE) > 1 ||
+        memchr(function->kinds, ARGUMENT_LOCAL, function->argument_count);
     function->may_use_sub_groups =
         mentions(function->build, "sub_group_") || mentions(function->build, "BuiltInSubgroup");
     return CL_SUCCESS;
@@ -84,6 +88,22 @@ cl_int find_function(struct build *build, const char *name, struct function **fo
     list_append(&build->functions, &function->node);
     *found = function;
     return CL_SUCCESS;
+}
+
+/* A migrator would have refused the move, had the program been built by then. */
+bool function_lacks_width(struct function *function)
+{
+    const struct build *build = function->build;
+    if (build->object.id < build->device->first_unchecked_build ||
+        !(function->uses_local_memory || function->may_use_sub_groups))
+        return false;
+    if (!function->was_refused)
+        complain("cannot launch kernel \"%s\": it uses %s, and the app has moved to a device with "
+                 "a narrower lock-step width than it was shown. Start it with --pool, or move it "
+                 "with --force if its kernels do not rely on lock step.",
+                 function->name, function->uses_local_memory ? "local memory" : "sub-groups");
+    function->was_refused = true;
+    return true;
 }
 
 /* Returns whether the use needs more, by any measure, than all that came before. */

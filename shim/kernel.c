@@ -185,6 +185,14 @@ static size_t work_group_limit(const struct function *function)
     return MIN(MIN(own, device->max_work_group), usual ? usual : own);
 }
 
+/* Apps take a GPU's for its lock-step width, so in a pool it must hold on every member. */
+static size_t preferred_multiple(cl_device_id device, size_t own)
+{
+    size_t width = device_number(device, CRANE_PORTABLE_WIDTH);
+    bool is_gpu = device_number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU;
+    return width && is_gpu ? MIN(own, width) : own;
+}
+
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
                                 cl_kernel_work_group_info param, size_t capacity, void *value,
                                 size_t *size)
@@ -202,7 +210,8 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
         note_usage(function, param, (struct usage_fields){.promised = limit});
         return info_value(info, size_t, limit);
     case CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE:
-        return info_value(info, size_t, MIN(own, limit));
+        return info_value(info, size_t,
+                          preferred_multiple(function->build->device, MIN(own, limit)));
     case CL_KERNEL_LOCAL_MEM_SIZE:
         return info_value(info, cl_ulong, own + kernel_local_arguments(kernel));
     case CL_KERNEL_COMPILE_WORK_GROUP_SIZE:

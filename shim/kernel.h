@@ -25,7 +25,8 @@ struct function {
     struct answers answers;
     cl_uint argument_count;
     uint8_t *kinds; /* enum argument, for each parameter */
-    bool may_use_sub_groups;
+    bool uses_local_memory, may_use_sub_groups;
+    bool was_refused; /* for the device's width, which has been explained */
     size_t required_local[3];
 
     /* What the app has asked of it, which a destination must match. */
@@ -51,6 +52,8 @@ struct _cl_kernel {
 
 /* function.c */
 cl_int find_function(struct build *build, const char *name, struct function **function);
+/* On a device that is narrower than the app's own, whether it must not run. Says so, once. */
+bool function_lacks_width(struct function *function);
 /* Records a use of the function, unless one with this key is on record. Says whether it did. */
 bool note_usage(struct function *function, uint64_t key, struct usage_fields usage);
 /* Asks the driver, and records its answer. `implied` is set if the app itself did not ask. */

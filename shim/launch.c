@@ -256,6 +256,8 @@ static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensio
                          kernel_local_arguments(kernel) >
                      limit)
         return CL_OUT_OF_RESOURCES;
+    if (command->queue->device->first_unchecked_build && function_lacks_width(function))
+        return CL_OUT_OF_RESOURCES;
 
     struct launch_fields *fields = &command->message.launch;
     command->message.op = OP_LAUNCH;

@@ -23,6 +23,9 @@ void platform_start(cl_uint device_count, const struct answers *pool)
         value = answers_get(&app.profile, answer_key(CL_DEVICE_MAX_WORK_ITEM_SIZES, i));
         if (value.data)
             memcpy(device->max_work_items, value.data, MIN(value.size, sizeof(size_t[3])));
+        value = answers_get(&app.profile, answer_key(CRANE_WITHHELD_QUERIES, i));
+        for (size_t j = 0; j < word_count(value); j++)
+            answers_remove(&app.profile, answer_key((cl_uint)word_at(value, j), i));
         map_put(&app.handles, (uintptr_t)device, device);
     }
     app.device_count = device_count;
@@ -35,8 +38,10 @@ bool platform_learn(struct bytes packets)
             !answers_put(&app.profile, each.answer.key, each.answer.value))
             return false;
     }
-    for (cl_uint i = 0; i < app.device_count; i++)
+    for (cl_uint i = 0; i < app.device_count; i++) {
         devices[i].local_memory_limit = device_number(&devices[i], CRANE_LOCAL_MEMORY_LIMIT);
+        devices[i].first_unchecked_build = device_number(&devices[i], CRANE_FIRST_UNCHECKED_BUILD);
+    }
     return true;
 }
 

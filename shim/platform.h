@@ -13,7 +13,8 @@ struct _cl_device_id {
     struct object object;
     cl_uint index;
     size_t max_work_group, max_work_items[3];
-    size_t local_memory_limit; /* zero if the driver can be left to check */
+    size_t local_memory_limit;      /* zero if the driver can be left to check */
+    uint64_t first_unchecked_build; /* zero unless the app has gone, unforced, to a narrower one */
     struct device_clock clock;
 };
 

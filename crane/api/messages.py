@@ -155,6 +155,7 @@ MESSAGES = [
 
     # The shim's control socket.
     # With `builds`, the devices' answers and each build's device and recipe come before the reply.
+    # After a build come those of its functions that use local memory.
     Message(80, "status", CONTROL, version=NUMBER, builds=NUMBER),
     Message(81, "begin_move", CONTROL),
     Message(82, "records", CONTROL, after=NUMBER),

@@ -22,6 +22,7 @@ QUERIES: dict[str, tuple[int, str]] = {
     "PLATFORM_NUMERIC_VERSION": (0x0906, LEAST),
     "PLATFORM_EXTENSIONS_WITH_VERSION": (0x0907, COMMON_NAMES),
     "DEVICE_TYPE": (0x1000, OWN),
+    "DEVICE_VENDOR_ID": (0x1001, OWN),
     "DEVICE_MAX_WORK_ITEM_DIMENSIONS": (0x1003, LEAST),
     "DEVICE_MAX_WORK_GROUP_SIZE": (0x1004, LEAST),
     "DEVICE_MAX_WORK_ITEM_SIZES": (0x1005, LEAST_EACH),
@@ -48,6 +49,7 @@ QUERIES: dict[str, tuple[int, str]] = {
     "DEVICE_ENDIAN_LITTLE": (0x1026, OWN),
     "DEVICE_QUEUE_ON_HOST_PROPERTIES": (0x102A, COMMON_BITS),
     "DEVICE_NAME": (0x102B, OWN),
+    "DEVICE_VENDOR": (0x102C, OWN),
     "DRIVER_VERSION": (0x102D, OWN),
     "DEVICE_VERSION": (0x102F, OLDEST),
     "DEVICE_EXTENSIONS": (0x1030, COMMON_WORDS),
@@ -76,6 +78,7 @@ QUERIES: dict[str, tuple[int, str]] = {
     "DEVICE_ATOMIC_FENCE_CAPABILITIES": (0x1064, COMMON_BITS),
     "DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT": (0x1065, LEAST),
     "DEVICE_OPENCL_C_ALL_VERSIONS": (0x1066, COMMON_VERSIONS),
+    "DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE": (0x1067, OWN),
     "DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT": (0x1068, LEAST),
     "DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT": (0x1069, LEAST),
     "DEVICE_UUID_KHR": (0x106A, OWN),
@@ -87,15 +90,19 @@ QUERIES: dict[str, tuple[int, str]] = {
 }
 """The queries that Python reads or that a pool narrows. Others in the ranges below are OWN."""
 
-CAPTURED_RANGES = [
-    (0x0900, 0x0907),  # the platform
-    (0x1000, 0x1075),  # core, device UUIDs and integer dot products
+VENDOR_RANGES = [
     (0x4000, 0x400A),  # cl_nv_device_attribute_query
     (0x4030, 0x404C),  # cl_amd_device_attribute_query
     (0x4108, 0x4108),  # cl_intel_required_subgroup_size
+    (0x4250, 0x4256),  # cl_intel_device_attribute_query
+]
+
+CAPTURED_RANGES = [
+    (0x0900, 0x0907),  # the platform
+    (0x1000, 0x1075),  # core, device UUIDs and integer dot products
     (0x410F, 0x410F),  # cl_khr_pci_bus_info
     (0x4231, 0x4233),  # cl_ext_float_atomics
-    (0x4250, 0x4256),  # cl_intel_device_attribute_query
+    *VENDOR_RANGES,
 ]
 """Read once, when the app starts. Its device keeps these answers, other than free memory."""
 
@@ -150,6 +157,10 @@ OWN_KEYS = {
     "PINS_MACROS": 0xC007,  # absent from a worker of the first release
     "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `rehearse`
     "COMPARES": 0xC010,  # likewise. With it come `compare`, and a scan's `ranges`
+    "PORTABLE_WIDTH": 0xC020,  # in a pool of unlike lock-step widths, the least
+    "WITHHELD_QUERIES": 0xC021,  # the codes of those that such a pool leaves unanswered
+    "NARROWER_DEVICE": 0xC022,  # the model that the app is on, if it is narrower than it was shown
+    "FIRST_UNCHECKED_BUILD": 0xC023,  # there, builds from this id on are the shim's to check
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

@@ -9,7 +9,7 @@ from crane.cli.display import describe, live_display
 from crane.cli.tables import print_json, print_table
 from crane.log import say
 from crane.migrator import apps
-from crane.migrator.report import Listener, Report
+from crane.migrator.report import FORCED, Listener, Report
 
 MAX_WARNINGS = 3
 
@@ -19,6 +19,14 @@ _CHOICES = ("host", "device", "price", "speed", "free_bytes", "reason")
 def _add_app(parser: ArgumentParser) -> None:
     parser.add_argument("app", metavar="APP", help="a name or a pid from `crane ps`")
     values.add_json(parser)
+
+
+def _add_force(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="allow a narrower lock-step width, on which kernels that omit barriers go wrong",
+    )
 
 
 def _warn_of(shortfalls: list[str]) -> None:
@@ -37,6 +45,9 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
     except KeyboardInterrupt:
         say(f"cancelled. {apps.whereabouts(*(app.name for app in apps.find_apps(options.app)))}")
         raise
+    forced = [warning for warning in report.warnings if warning.startswith(FORCED)]
+    for warning in forced:
+        say(f"warning: {warning}")
     if options.json:
         print_json(report.as_json())
         return
@@ -44,8 +55,8 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
     if report.choices and (report.dry_run or report.path == "none"):
         print()
         print_table(report.choices, _CHOICES)
-    if report.warnings:
-        _warn_of(report.warnings)
+    if shortfalls := [warning for warning in report.warnings if warning not in forced]:
+        _warn_of(shortfalls)
 
 
 def add_migrate_arguments(parser: ArgumentParser) -> None:
@@ -70,6 +81,7 @@ def add_migrate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--dry-run", action="store_true", help="check the fit and estimate the cost, but stay"
     )
+    _add_force(parser)
 
 
 def migrate(options: Namespace) -> None:
@@ -84,6 +96,7 @@ def migrate(options: Namespace) -> None:
             bandwidth=options.bandwidth,
             stop_and_copy=options.stop_and_copy,
             dry_run=options.dry_run,
+            force=options.force,
             progress=listener,
         ),
     )
@@ -111,6 +124,7 @@ def add_resume_arguments(parser: ArgumentParser) -> None:
     )
     values.add_device(parser)
     parser.add_argument("--file", help="the snapshot, if it has been put elsewhere")
+    _add_force(parser)
 
 
 def resume(options: Namespace) -> None:
@@ -118,6 +132,11 @@ def resume(options: Namespace) -> None:
         options,
         "Resumed",
         lambda listener: crane.resume(
-            options.app, options.to, device=options.device, file=options.file, progress=listener
+            options.app,
+            options.to,
+            device=options.device,
+            file=options.file,
+            force=options.force,
+            progress=listener,
         ),
     )

@@ -78,12 +78,14 @@ def migrate(
     bandwidth: float | str | None = None,
     stop_and_copy: bool = False,
     dry_run: bool = False,
+    force: bool = False,
     progress: Listener | None = None,
 ) -> Report:
     """Moves a running app to a host, to "local", or with "auto" to the best of its pool.
 
-    `max_pause` is in seconds and `bandwidth` in bytes a second, or text such as "50ms". If this
-    raises, even from `progress`, the app runs on where it was.
+    `max_pause` is in seconds and `bandwidth` in bytes a second, or text such as "50ms". `force`
+    allows a device of a narrower lock-step width. If this raises, even from `progress`, the app
+    runs on where it was.
     """
     target = _target(to, device)
     options = Options(
@@ -91,6 +93,7 @@ def migrate(
         None if bandwidth is None else as_rate(bandwidth),
         stop_and_copy,
         dry_run,
+        force,
     )
     found = apps.find_apps(str(app))
     name, *others = (each.name for each in found)
@@ -122,6 +125,7 @@ def resume(
     *,
     device: str = "",
     file: str | os.PathLike[str] | None = None,
+    force: bool = False,
     progress: Listener | None = None,
 ) -> Report:
     """Continues a suspended app, by default where it was. If this raises, it stays suspended."""
@@ -135,7 +139,7 @@ def resume(
             and status.state == "suspended"
             and (to or Terms(*status.origin.terms).pool().partitions)
         ):
-            return placement.place(one.name, Options(), listener)
-        return suspension.resume(one.name, target, device, path, listener)
+            return placement.place(one.name, Options(force=force), listener)
+        return suspension.resume(one.name, target, device, path, listener, force=force)
 
     return _for_each(_in_state(app, True, file), go, progress)

@@ -67,6 +67,10 @@ class Device(NamedTuple):
         return "Portable Computing" in self.text("PLATFORM_NAME")
 
     @property
+    def is_nvidia(self) -> bool:
+        return self.number("DEVICE_VENDOR_ID") == 0x10DE
+
+    @property
     def type(self) -> str:
         bits = self.number("DEVICE_TYPE")
         return next((name for bit, name in _TYPES.items() if bits & bit), "custom")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from crane.api import queries
 from crane.migrator.compiler import Compiler
+from crane.migrator.pools import portable
 from crane.wire.codec import pack_words, unpack_words
 from crane.wire.profile import NAME_VERSION, Device, answer_key, query_code
 
@@ -69,6 +70,7 @@ def narrow(seen: Sequence[Device], others: Sequence[Device]) -> dict[int, bytes]
     rules = {code: rule for code, rule in queries.QUERIES.values() if rule != queries.OWN}
     rules[KERNEL_LIMIT] = queries.LEAST
     answers: dict[int, bytes] = {}
+    width = portable.common_width([*seen, *others])
     for index, device in enumerate(seen):
         narrowed = {
             code: _narrow(rules[code], [each.answers.get(code, b"") for each in (device, *others)])
@@ -76,6 +78,9 @@ def narrow(seen: Sequence[Device], others: Sequence[Device]) -> dict[int, bytes]
         }
         packet = device.raw("COMPILER")
         compiler = Compiler.decode(packet) if packet else Compiler.implied_by(device)
+        if width:
+            narrowed |= portable.portable_answers(Device(device.answers | narrowed), width)
+            portable.hide_vendor_macros(compiler)
         narrowed[query_code("COMPILER")] = compiler.within(Device(narrowed)).encode()
         answers |= {answer_key(code, index): value for code, value in narrowed.items()}
     for key in FORMAT_KEYS:

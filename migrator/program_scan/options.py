@@ -11,8 +11,8 @@ def _unquote(word: str) -> str:
     return re.sub(r"""\\?["']""", "", word)
 
 
-def as_directives(options: str) -> list[Piece] | None:
-    """The options as directives, or None if their language has no program-scope variables."""
+def parse(options: str) -> tuple[list[Piece], str]:
+    """The -D and -U options as directives, and the value of -cl-std."""
     pieces = []
     standard = ""
     words = map(_unquote, _OPTION.findall(options))
@@ -24,6 +24,12 @@ def as_directives(options: str) -> list[Piece] | None:
             pieces.append(Piece("define", f"{name} {value if equals else 1}"))
         elif word.startswith("-U"):
             pieces.append(Piece("undef", word[2:] or next(words, "")))
+    return pieces, standard
+
+
+def as_directives(options: str) -> list[Piece] | None:
+    """The options as directives, or None if their language has no program-scope variables."""
+    pieces, standard = parse(options)
     if not standard or standard.startswith("CL1."):
         return None
 

@@ -1,14 +1,16 @@
 """Scans OpenCL C, on both sides of every condition that is up to the driver."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from crane.migrator.program_scan.declarations import Declarations
 from crane.migrator.program_scan.doubt import UNREADABLE
-from crane.migrator.program_scan.options import as_directives
+from crane.migrator.program_scan.macros import Tokens
+from crane.migrator.program_scan.options import as_directives, parse
 from crane.migrator.program_scan.program import Program
 from crane.migrator.program_scan.reading import Branch, Reading
-from crane.migrator.program_scan.text import strip_source
+from crane.migrator.program_scan.text import Piece, strip_source
 
 _SPARE_EFFORT = 200_000  # tokens to spend on mixes of branches that were each read already
 
@@ -21,10 +23,16 @@ _PREDEFINED = re.compile(
 _CONDITION = re.compile(rb"#[ \t]*(?:el)?if(?:n?def)?\b((?:[^\\\n]|\\\r?\n?)*)")
 _DEFINITION = re.compile(rb"#[ \t]*define[ \t]+((?:__|cl_|cles_|POCL_|DBL_|HALF_)\w+)")
 _COMMENT_OR_QUERY = re.compile(rb"(?m)//.*|/\*.*?(?:\*/|$)|__has_\w+\s*\([^)]*\)")
+_SUB_GROUP_FUNCTION = re.compile(
+    r"(intel_|qcom_)?sub_group_\w+|get_(\w+_)?sub_group(s|_size|_id|_local_id|_[a-z]{2}_mask)"
+)
+_SUB_GROUP_MACRO = re.compile(r"\b(?:cl_\w+_subgroup|__opencl_c_subgroup)\w*")
 
 
-def _readings(program: Program) -> Iterator[tuple[list[str], bool]]:
-    """The variables under each set of guesses, and whether it got past every #error.
+def _readings(
+    program: Program, read: Callable[[Reading], list[str]]
+) -> Iterator[tuple[list[str], bool]]:
+    """What `read` finds under each set of guesses, and whether it got past every #error.
 
     Every branch is read at least once, and small programs are read in every mix of branches.
     """
@@ -40,11 +48,11 @@ def _readings(program: Program) -> Iterator[tuple[list[str], bool]]:
         queue.remove(entry)
         reading = Reading(program, guesses, seen)
         try:
-            variables = Declarations(reading).variables
+            found = read(reading)
             builds = reading.guessed_before_error is None
         except EOFError:  # these guesses leave a brace open
-            variables, builds = [UNREADABLE], False
-        yield variables, builds
+            found, builds = [UNREADABLE], False
+        yield found, builds
 
         # A reading that does not build vouches for none of its branches.
         taken = [branch for branch, _ in reading.guessed]
@@ -57,6 +65,16 @@ def _readings(program: Program) -> Iterator[tuple[list[str], bool]]:
                 queue.append((branch, guesses))
 
 
+def _scan(source: bytes, prelude: list[Piece], read: Callable[[Reading], list[str]]) -> list[str]:
+    try:
+        readings = list(_readings(Program(source, prelude), read))
+    except (OverflowError, RecursionError):
+        return [UNREADABLE]
+    # The program did build. If no reading does, a driver knows a macro that is unknown here.
+    plausible = [names for names, builds in readings if builds] or [names for names, _ in readings]
+    return list(dict.fromkeys(name for names in plausible for name in names))
+
+
 def program_variables_in_source(source: bytes, options: str) -> list[str]:
     """The mutable program-scope variables and static locals that any driver may find.
 
@@ -65,13 +83,30 @@ def program_variables_in_source(source: bytes, options: str) -> list[str]:
     prelude = as_directives(options)
     if prelude is None:
         return []
-    try:
-        readings = list(_readings(Program(source, prelude)))
-    except (OverflowError, RecursionError):
-        return [UNREADABLE]
-    # The program did build. If no reading does, a driver knows a macro that is unknown here.
-    plausible = [names for names, builds in readings if builds] or [names for names, _ in readings]
-    return list(dict.fromkeys(name for names in plausible for name in names))
+    return _scan(source, prelude, lambda reading: Declarations(reading).variables)
+
+
+def _sub_group_calls(reading: Reading) -> list[str]:
+    tokens = iter(Tokens(reading.macros, reading.code()).take, "")
+    return [
+        name
+        for name, following in pairwise(tokens)
+        if following == "(" and _SUB_GROUP_FUNCTION.fullmatch(name)
+    ]
+
+
+def sub_group_uses_in_source(source: bytes, options: str, announced: bool = True) -> list[str]:
+    """The sub-group functions that it may call.
+
+    Unless sub-groups are `announced`, the macros that would tell of them are undefined.
+    """
+    text = f"{source.decode(errors='replace')} {options}"
+    if "sub_group" not in text:
+        return []
+    absent = set() if announced else set(_SUB_GROUP_MACRO.findall(text))
+    # A name that the program has defined is no longer up to the driver.
+    prelude = [Piece(keyword, name) for name in absent for keyword in ("define", "undef")]
+    return _scan(source, prelude + parse(options)[0], _sub_group_calls)
 
 
 def tested_macros(source: bytes) -> set[str]:

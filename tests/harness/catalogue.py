@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.drivers import INTEL, POCL, POCL_TWO, RUSTICL
+from tests.drivers import GPU, INTEL, PLAYED_GPUS, POCL, POCL_TWO, RUSTICL
 
 _PORTABLE = """
     buffers sub_buffers rect flags host_ptr large_transfers images image_copies image_formats
@@ -23,8 +23,9 @@ PROGRAMS = {
 
 
 def pool_options(lab, name, drivers):
-    """For the programs that use whatever their first device offers."""
-    if name not in ("image_formats", "image_over_buffer"):
+    """For the programs that use whatever their first device offers, or a GPU's local memory."""
+    has_gpu = any(driver in (GPU, *PLAYED_GPUS) for driver in drivers)
+    if name not in ("image_formats", "image_over_buffer", *["kernel_args", "arg_info"] * has_gpu):
         return []
     return ["--pool", ",".join(["local", *(lab.serve(driver).address for driver in drivers)])]
 
