@@ -4,7 +4,7 @@ import pytest
 
 from tests.drivers import GPU, POCL
 from tests.harness import PROGRAMS, ROUTES, pool_options
-from tests.test_live import FAST_WRITERS, SLOW_WRITERS
+from tests.test_live import MODES
 
 pytestmark = pytest.mark.long
 
@@ -34,7 +34,7 @@ def test_a_move_at_every_stop(lab, name):
     assert app.tour(drivers) == expected
 
 
-@pytest.mark.parametrize("mode", SLOW_WRITERS + FAST_WRITERS)
+@pytest.mark.parametrize("mode", MODES)
 def test_no_write_is_lost(lab, mode):
     app = lab.start(lab.program("live", mode), driver=GPU)
     app.expect_line("ready")

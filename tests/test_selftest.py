@@ -12,7 +12,7 @@ from crane.selfcheck.programs import FINITE, LIVE_MODES
 from crane.wire import paths
 from tests.drivers import POCL, POCL_TWO
 from tests.harness import CRANE, PROGRAMS, wait_until
-from tests.test_live import FAST_WRITERS, SLOW_WRITERS
+from tests.test_live import MODES
 
 NARROWED = """
 import sys
@@ -51,7 +51,7 @@ def build_with(lab, **scripts):
 
 def test_it_has_the_programs_of_the_tests():
     assert set(FINITE) == set(PROGRAMS) - {"multi_device"}
-    assert set(LIVE_MODES) == {*SLOW_WRITERS, *FAST_WRITERS}
+    assert set(LIVE_MODES) == set(MODES)
 
 
 def test_a_sound_device_passes(lab):
