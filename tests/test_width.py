@@ -13,11 +13,12 @@ from crane.wire.profile import Device, query_code, split_devices
 from tests.apps import OPENMM
 from tests.drivers import AMD_GPU, DISCRETE, INTEL, INTEL_GPU, NVIDIA_GPU, POCL
 from tests.harness import Trace
-from tests.harness.pools import wait_until_at
+from tests.harness.pools import wait_until_at, write_pool
 from tests.test_apps import expect_good_result
 from tests.test_apps import start as start_outside
 from tests.test_drain import drain
 from tests.test_fit import expect_refusal
+from tests.test_selftest import outcomes, selftest
 
 long = pytest.mark.long
 REFUSAL = ("lock-step width", "--force")
@@ -209,6 +210,32 @@ def test_a_drain_suspends_rather_than_force(lab):
     lab.crane("suspend", "app").succeeded()
     lab.crane("resume", "app").succeeded()
     assert app.finish() == "ok\n"
+
+
+@long
+def test_a_member_that_is_added_later_takes_force(lab):
+    gpu, cpu = lab.serve(NVIDIA_GPU), lab.serve(POCL)
+    write_pool(lab, {gpu: 1})
+    app = start(lab, "static", "--pool", "spot")
+    app.host = gpu
+    write_pool(lab, {gpu: 1, cpu: 1})  # At one price, the keeper has no move of its own to try.
+    report = app.migrate("auto", "--json").json
+    assert report["to"] == gpu.address
+    assert LOCAL_MEMORY in report["choices"][1]["reason"]
+    assert app.move("auto", "--force").json["to"] == cpu.address
+    assert app.finish() == "ok\n"
+
+
+@long
+def test_the_self_test_takes_a_refusal_for_no_fault(lab):
+    INTEL.require()
+    vendors = lab.folder / f"vendors-{NVIDIA_GPU}"
+    vendors.mkdir()
+    (vendors / "cpu.icd").write_text(f"{INTEL.library}\n")
+    checks = "suspend,move to device 0,move to device 1"
+    result = selftest(lab, checks, "kernel_args", "--json", driver=NVIDIA_GPU)
+    assert result.json["passed"]
+    assert sorted(outcomes(result).values()) == ["passed", "refused"]
 
 
 @long
