@@ -119,7 +119,7 @@ static void prepare_transfer(struct command *command)
 {
     struct read_fields *box = &command->message.read;
     size_t size = host_box_size(&command->host);
-    if (app.link->direct) {
+    if (link_passes_pointers(app.link)) {
         box->host = command->host.start;
         box->host_pitch[0] = command->host.row_pitch;
         box->host_pitch[1] = command->host.slice_pitch;
@@ -127,7 +127,7 @@ static void prepare_transfer(struct command *command)
         return;
     }
     box->eager = false;
-    if (command->message.op == OP_WRITE)
+    if (command->message.op == OP_WRITE && !app.link->direct)
         link_await_room(app.link, size);
     wait_for_earlier_reads(command);
     limit_staging(command->queue, size);

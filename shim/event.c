@@ -7,6 +7,11 @@
 #include "shim/reads.h"
 #include "shim/trace.h"
 
+/* An app that spins on an event has the driver asked after an eighth of its wait, within these. */
+#define POLL_BACKOFF 8
+#define MIN_POLL_INTERVAL (50 * MICROSECOND)
+#define MAX_POLL_INTERVAL MILLISECOND
+
 enum {
     TIME_QUEUED,
     TIME_SUBMIT,
@@ -60,8 +65,8 @@ bool event_sending(cl_event event)
 {
     if (!map_put(&app.unreported, event->object.id, event))
         return false;
-    /* On the direct route the driver fills the memory itself, in its own order. */
-    event->is_landing = host_box_size(&event->target) && !app.link->direct;
+    /* Given a pointer, the driver fills the memory itself, in its own order. */
+    event->is_landing = host_box_size(&event->target) && !link_passes_pointers(app.link);
     if (event->is_landing && !reads_add(event)) {
         map_remove(&app.unreported, event->object.id);
         return false;
@@ -136,11 +141,36 @@ void event_watch(cl_event event)
     stream(&(struct message){OP_WATCH, .watch = {event->object.id}});
 }
 
-/* The first look costs a round trip. After that the executor reports the end by itself. */
+/*
+ * A driver's callback may come many milliseconds late, so the executor is asked to look again. It
+ * reports all that has ended, and one poll at a time serves every event. Nobody waits for the
+ * reply.
+ */
+static void poll_again(cl_event event)
+{
+    struct link *link = app.link;
+    int64_t time = now(), interval = (time - event->first_polled) / POLL_BACKOFF;
+    interval = MAX(MIN(interval, MAX_POLL_INTERVAL), MIN_POLL_INTERVAL);
+    if (link->poll_tag || time - link->polled_at < interval)
+        return;
+    link->polled_at = time;
+    link->poll_tag = ++link->last_tag;
+    struct message message = {OP_WATCH, link->poll_tag, .watch = {event->object.id}};
+    if (link_send(link, &message, SEND_NOW))
+        link->poll_tag = 0;
+}
+
+/* Only the first look costs a round trip. */
 static void refresh(cl_event event)
 {
-    if (event->watched || !event->sent || event_has_ended(event))
+    if (!event->sent || event_has_ended(event))
         return;
+    if (!event->first_polled)
+        event->first_polled = now();
+    if (event->watched) {
+        poll_again(event);
+        return;
+    }
     struct request request = {0};
     event->watched = true;
     ask_for(&(struct message){OP_WATCH, .watch = {event->object.id}}, &request);

@@ -14,6 +14,7 @@ struct _cl_event {
     bool sent, watched, has_times, failed_remotely;
     bool follows_all;  /* its command waits for every earlier one, even out of order */
     uint64_t position; /* among its queue's commands */
+    int64_t first_polled;
     cl_ulong times[PROFILING_TIMES];
     struct list callbacks;
     struct buffer dependants; /* the held commands that wait for it to be sent, or to end */

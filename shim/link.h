@@ -11,6 +11,8 @@ struct link {
     pthread_t receiver;
     struct list requests;
     uint64_t last_tag;
+    uint64_t poll_tag; /* of the poll that has yet to be answered, or zero */
+    int64_t polled_at;
 
     struct channel *channel;
     /* segment.c's measurements, which are zero at first. */
@@ -43,6 +45,12 @@ struct request {
     cl_int status;
     bool done;
 };
+
+/* Whether the driver is handed the app's own memory. A discrete device's would find it pageable. */
+static inline bool link_passes_pointers(const struct link *link)
+{
+    return link->direct && !link->client.discrete;
+}
 
 /* Connects and says hello. On failure, returns NULL with the reason in `problem`. */
 struct link *link_open(const struct connect_fields *place, int64_t deadline,

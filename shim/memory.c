@@ -113,7 +113,7 @@ static cl_int allocate_buffer(cl_mem buffer, void *host)
                           buffer->size},
     };
     struct message message = record;
-    if (app.link->direct && (app.shares_host_memory || !buffer->host))
+    if (link_passes_pointers(app.link) && (app.shares_host_memory || !buffer->host))
         message.create_buffer.host = host;
     else if (host && buffer->size <= PIECE_SIZE)
         message.create_buffer.initial = (struct bytes){host, buffer->size};

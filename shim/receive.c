@@ -29,6 +29,8 @@ static void on_answer(struct link *link, const struct message *message)
 static void on_reply(struct link *link, const struct message *message)
 {
     struct request *request = find_request(link, message->tag);
+    if (message->tag == link->poll_tag)
+        link->poll_tag = 0;
     if (!request)
         return;
     if (request->text)

@@ -16,13 +16,13 @@ static size_t segment_size(const struct link *link)
 {
     if (link->segment_size)
         return link->segment_size;
-    return link->channel->socket >= 0 ? FIRST_LOCAL_SIZE : FIRST_NETWORK_SIZE;
+    return link->direct || link->channel->socket >= 0 ? FIRST_LOCAL_SIZE : FIRST_NETWORK_SIZE;
 }
 
 /* A signal handler's call may have interrupted the very thread that it would wait for. */
 bool needs_segments(const struct host_box *host)
 {
-    return !app.link->direct && host_box_size(host) > 2 * segment_size(app.link) &&
+    return !link_passes_pointers(app.link) && host_box_size(host) > 2 * segment_size(app.link) &&
            !call_is_nested();
 }
 
@@ -164,7 +164,7 @@ cl_int initialise_in_segments(struct message *message, struct host_box host)
             return status;
         end_segment(&part, began);
     }
-    if (app.link->direct) {
+    if (link_passes_pointers(app.link)) {
         message->write.host = host.start;
         message->write.host_pitch[0] = host.row_pitch;
         message->write.host_pitch[1] = host.slice_pitch;

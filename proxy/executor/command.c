@@ -34,10 +34,26 @@ bool command_begin(struct command *command, struct client *client, const struct 
         command_end(command, status);
         return false;
     }
-    executor->version++;
-    if (queue)
-        queue->version = executor->version;
+    command_count(command);
     return true;
+}
+
+void command_count(struct command *command)
+{
+    uint64_t version = ++command->client->executor->version;
+    if (command->queue)
+        command->queue->version = version;
+}
+
+cl_int command_continue(struct command *command)
+{
+    struct executor *executor = command->client->executor;
+    command_count(command);
+    if (!command->event)
+        return resolve_waits(executor, command->queue, command->message->waits);
+    buffer_clear(&executor->waits);
+    buffer_add_word(&executor->waits, (uintptr_t)command->event);
+    return executor->waits.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
 }
 
 void command_writes(struct command *command, struct memory *memory)
@@ -48,19 +64,31 @@ void command_writes(struct command *command, struct memory *memory)
         buffer_add_word(&executor->waits, (uintptr_t)memory->root->guard);
 }
 
+cl_int command_discard(struct command *command)
+{
+    cl_int status = CL_SUCCESS;
+    if (command->event) {
+        executor_step_out(command->client->executor);
+        status = await_event(command->event);
+        executor_step_in(command->client->executor);
+        CL(clReleaseEvent, command->event);
+    }
+    if (command->first)
+        CL(clReleaseEvent, command->first);
+    command->event = command->first = NULL;
+    staging_free(&command->staging);
+    return status;
+}
+
 void command_end(struct command *command, cl_int status)
 {
     const struct message *message = command->message;
     bool kept = !status && command->event && command->queue && add_pending(command);
     if (!kept) {
-        if (command->event) {
-            cl_int ended = await_event(command->event);
-            status = status ? status : command->queue ? CL_OUT_OF_HOST_MEMORY : ended;
-            CL(clReleaseEvent, command->event);
-        }
-        if (command->first)
-            CL(clReleaseEvent, command->first);
-        free(command->staging);
+        if (!status && command->event && command->queue)
+            status = CL_OUT_OF_HOST_MEMORY;
+        cl_int ended = command_discard(command);
+        status = status ? status : ended;
     }
     /* Enqueueing behind a failed event succeeds, and it is the command that fails. */
     bool inherited = status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;

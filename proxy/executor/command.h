@@ -1,7 +1,7 @@
 /* The app's commands: what they wait for, what they write, and how their ends are reported. */
 #pragma once
 
-#include "proxy/executor/state.h"
+#include "proxy/executor/staging.h"
 
 /* A command on its way to the driver. */
 struct command {
@@ -11,17 +11,21 @@ struct command {
     cl_command_queue handle;
     bool needs_event;
     cl_event event;
-    cl_event first; /* where it takes two of the driver's commands, the earlier */
-    /* Host memory that the driver uses until the command ends, and that is then freed. */
-    void *staging;
-    size_t staged;
-    bool delivers; /* the staging is a read's result */
+    cl_event first;         /* where it takes several of the driver's commands, the earliest */
+    struct staging staging; /* which the driver uses until the command ends */
+    bool delivers;          /* the staging is a read's result */
 };
 
 /* On failure this has already told the client. */
 bool command_begin(struct command *command, struct client *client, const struct message *message);
+/* Gives it a new version, so that a migrator sees that it has done more. */
+void command_count(struct command *command);
+/* Readies it for another of the driver's commands, which follows `event` if there is one yet. */
+cl_int command_continue(struct command *command);
 void command_writes(struct command *command, struct memory *memory);
+/* These drop the lock if they have to wait for a command that will not be pending. */
 void command_end(struct command *command, cl_int status);
+cl_int command_discard(struct command *command);
 
 static inline cl_uint wait_count(const struct command *command)
 {
@@ -46,8 +50,7 @@ struct pending {
     uint64_t barrier; /* and after this event, and those in `waits` */
     struct queue *queue;
     cl_event event, first;
-    void *staging;
-    size_t staged;
+    struct staging staging;
     bool delivers, watched;
     bool over; /* a wait or a callback has shown that it has ended, whatever its status says */
     cl_int status;
@@ -57,12 +60,11 @@ struct pending {
 
 bool add_pending(struct command *command);
 void report_failure(struct client *client, uint64_t event, cl_int status);
-cl_int read_status(const struct pending *pending);
 /* Has the next sweep find an event that is known to have ended. */
 void note_end(struct executor *executor, uint64_t event, bool succeeded);
 void sweep(struct client *client, enum urgency urgency);
 void forget_pending(struct executor *executor, struct queue *queue);
-void send_read_data(struct client *client, uint64_t event, struct bytes data);
+void send_read_data(struct client *client, uint64_t event, size_t offset, struct bytes data);
 
 /* event.c. This notes the ends that callbacks have told of. */
 void take_callbacks(struct executor *executor);

@@ -5,6 +5,7 @@ static void destroy_context(struct executor *executor, struct object *object)
 {
     struct context *context = (struct context *)object;
     drop_scanners(executor, NULL, context);
+    pinned_trim(context);
     if (context->own_queue)
         CL(clReleaseCommandQueue, context->own_queue);
     if (context->handle)
@@ -46,6 +47,8 @@ struct job *run_create_context(struct client *client, const struct message *mess
     context->device = device_for(executor, word_at(indices, 0));
     context->orders_on_host = count > 1 && is_pocl(context->device->platform_name);
     context->shares_host_memory = share_host_memory(ids, count);
+    for (size_t i = 0; i < word_count(indices); i++)
+        context->discrete |= is_discrete(device_for(executor, word_at(indices, i)));
     cl_platform_id platform = context->device->platform;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int status;

@@ -180,3 +180,10 @@ struct job *run_read_clock(struct client *client, const struct message *message)
     send_reply(client, message->tag, (struct reply_fields){status, .value = device_time});
     return NULL;
 }
+
+bool is_discrete(const struct device *device)
+{
+    cl_bool unified = CL_FALSE;
+    CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_HOST_UNIFIED_MEMORY, unified);
+    return !unified && !(device->type & CL_DEVICE_TYPE_CPU);
+}

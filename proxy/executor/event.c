@@ -141,16 +141,20 @@ static cl_int start_watch(struct executor *executor, struct pending *pending)
     return status;
 }
 
-/* Has an event reported as soon as it ends. If asked, replies with its status for now. */
+/*
+ * Has an event reported when the driver calls back. With a tag it is also a poll: all that has
+ * ended is reported at once, and the reply has this event's status for now.
+ */
 struct job *run_watch(struct client *client, const struct message *message)
 {
     struct executor *executor = client->executor;
     if (!client->owns)
         return reply(client, message, CL_INVALID_OPERATION);
     struct pending *pending = map_get(&executor->events, message->watch.event);
-    cl_int progress = pending && message->tag ? read_status(pending) : CL_QUEUED;
-    if (progress <= CL_COMPLETE) {
+    cl_int progress = pending && message->tag ? event_status(pending->event) : CL_QUEUED;
+    if (progress <= CL_COMPLETE)
         note_end(executor, pending->id, !progress);
+    if (message->tag) {
         sweep(client, SEND_HELD);
         pending = map_get(&executor->events, message->watch.event);
     }

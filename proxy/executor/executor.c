@@ -37,6 +37,18 @@ void *job_new(struct client *client, const struct message *message, size_t size,
     return job;
 }
 
+void executor_step_out(struct executor *executor)
+{
+    executor->jobs++;
+    pthread_mutex_unlock(&executor->lock);
+}
+
+void executor_step_in(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    executor->jobs--;
+}
+
 static void wait_job(struct job *job)
 {
     job->wait(job);
@@ -163,6 +175,8 @@ struct job *run_adopt(struct client *client, const struct message *message)
     if (!status) {
         discard_output();
         executor->adopted = client->owns = true;
+        for (size_t i = 0; i < executor->selected_count; i++)
+            client->discrete |= is_discrete(executor->selected[i]);
         set_owner(executor, client);
         /* A request from before now has reached nobody, and would hide the next. */
         executor->sweep_wanted = false;

@@ -47,7 +47,6 @@ bool add_pending(struct command *command)
         .event = command->event,
         .first = command->first,
         .staging = command->staging,
-        .staged = command->staged,
         .delivers = command->delivers,
         .status = CL_QUEUED,
         .wait_count = word_count(message->waits),
@@ -61,7 +60,9 @@ bool add_pending(struct command *command)
         list_append(&executor->busy_queues, &queue->busy);
     list_append(&queue->pending, &pending->node);
     queue->credit += SEARCH_CREDIT;
-    executor->staged_bytes += command->staged;
+    executor->staged_bytes += command->staging.size;
+    command->staging = (struct staging){0};
+    command->event = command->first = NULL;
     if (++executor->unswept >= SWEEP_COMMANDS || executor->staged_bytes >= SWEEP_BYTES) {
         executor->sweep_wanted = true;
         command->client->nudge(command->client);
@@ -80,7 +81,7 @@ static void free_pending(struct executor *executor, struct pending *pending)
     CL(clReleaseEvent, pending->event);
     if (pending->first)
         CL(clReleaseEvent, pending->first);
-    free(pending->staging);
+    staging_free(&pending->staging);
     free(pending);
 }
 
@@ -91,13 +92,13 @@ void forget_pending(struct executor *executor, struct queue *queue)
     queue->pending = (struct list){0};
 }
 
-void send_read_data(struct client *client, uint64_t event, struct bytes data)
+void send_read_data(struct client *client, uint64_t event, size_t offset, struct bytes data)
 {
-    for (size_t offset = 0; offset < data.size; offset += PIECE_SIZE) {
-        struct bytes piece = bytes_from(data, offset);
+    for (size_t sent = 0; sent < data.size; sent += PIECE_SIZE) {
+        struct bytes piece = bytes_from(data, sent);
         piece.size = MIN(piece.size, PIECE_SIZE);
         client->deliver(client,
-                        &(struct message){OP_READ_DATA, .read_data = {event, offset, piece}},
+                        &(struct message){OP_READ_DATA, .read_data = {event, offset + sent, piece}},
                         piece.size == PIECE_SIZE ? SEND_NOW : SEND_HELD);
     }
 }
@@ -141,12 +142,18 @@ static void report(struct client *client, const struct pending *pending, enum ur
     }
 }
 
-cl_int read_status(const struct pending *pending)
+/* What becomes of a command behind a failed one is up to the driver, so each part is asked. */
+static cl_int read_status(const struct pending *pending)
 {
-    cl_int status;
-    return CL_GET(clGetEventInfo, pending->event, CL_EVENT_COMMAND_EXECUTION_STATUS, status)
-               ? CL_OUT_OF_RESOURCES
-               : status;
+    cl_int status = event_status(pending->event);
+    if (status > CL_COMPLETE)
+        return status;
+    list_for_each (struct part, part, &pending->staging.parts) {
+        cl_int earlier = part->done ? event_status(part->done) : CL_COMPLETE;
+        if (earlier < 0)
+            return earlier;
+    }
+    return status;
 }
 
 static void mark_over(struct pending *pending)
@@ -210,8 +217,11 @@ static bool look(struct client *client, struct queue *queue)
         note_end(executor, pending->barrier, true);
         for (size_t i = 0; i < pending->wait_count; i++)
             note_end(executor, pending->waits[i], true);
-        if (pending->delivers)
-            send_read_data(client, pending->id, (struct bytes){pending->staging, pending->staged});
+        if (!pending->delivers)
+            continue;
+        list_for_each (struct part, part, &pending->staging.parts)
+            send_read_data(client, pending->id, part->offset,
+                           (struct bytes){part->data, part->size});
     }
     return found;
 }

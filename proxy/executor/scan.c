@@ -102,12 +102,13 @@ static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass)
                        NULL, &items, &scanner->lanes, 0, NULL, NULL);
 }
 
-static cl_int enqueue_scan(const struct scanner *scanner, struct pass pass, void *results)
+static cl_int enqueue_scan(struct slice *slice, const struct scanner *scanner, struct pass pass,
+                           void *results)
 {
     cl_int status = enqueue_pass(scanner, pass);
     return status ? status
-                  : CL(clEnqueueReadBuffer, scanner->context->own_queue, scanner->results, CL_FALSE,
-                       0, pass.count * FINGERPRINT_SIZE, results, 0, NULL, NULL);
+                  : enqueue_bytes(slice, scanner->results, pass.count * FINGERPRINT_SIZE, results,
+                                  false);
 }
 
 static cl_int stage(struct slice *slice, struct scanner *scanner, size_t first, size_t count,
@@ -159,7 +160,8 @@ static cl_int scan_image(struct slice *slice, struct scanner *scanner, struct by
             status = stage(slice, scanner, word_at(chunks, first + i), 1, &staged);
         struct pass pass = {scanner->staging, .end = staged, .count = count};
         if (!status)
-            status = enqueue_scan(scanner, pass, slice->result.data + first * FINGERPRINT_SIZE);
+            status =
+                enqueue_scan(slice, scanner, pass, slice->result.data + first * FINGERPRINT_SIZE);
     }
     return status;
 }
@@ -180,10 +182,9 @@ static cl_int scan_on_device(struct slice *slice, struct scanner *scanner, struc
     cl_int status = CL_SUCCESS;
     if (word_count(ranges) > 2) {
         pass.list = scanner->list;
-        status = CL(clEnqueueWriteBuffer, slice->queue, pass.list, CL_FALSE, 0, slice->input.size,
-                    slice->input.data, 0, NULL, NULL);
+        status = enqueue_bytes(slice, pass.list, slice->input.size, slice->input.data, true);
     }
-    return status ? status : enqueue_scan(scanner, pass, slice->result.data);
+    return status ? status : enqueue_scan(slice, scanner, pass, slice->result.data);
 }
 
 /* On the host */
@@ -235,7 +236,7 @@ static cl_int scan_read_back(struct slice *slice, struct bytes ranges)
         size_t first = word_at(ranges, i);
         size_t run[] = {first * CHUNK_SIZE,
                         size_of_chunks(slice->memory, first, word_at(ranges, i + 1))};
-        status = enqueue_runs(slice->memory, BYTES_OF(run),
+        status = enqueue_runs(slice->memory, &slice->pinned, BYTES_OF(run),
                               slice->staging.data + slice->staging.size, false);
         slice->staging.size += run[1];
     }
@@ -364,9 +365,7 @@ static cl_int prepare_kernel(struct scanner *scanner, const struct context *cont
     if (status)
         return status;
     /* The first launch may compile, and none of the app's commands should wait behind that. */
-    char result[FINGERPRINT_SIZE];
-    status = enqueue_scan(scanner, (struct pass){scanner->key, .end = SCAN_KEY_SIZE, .count = 1},
-                          result);
+    status = enqueue_pass(scanner, (struct pass){scanner->key, .end = SCAN_KEY_SIZE, .count = 1});
     cl_int finished = finish_queue(context, context->own_queue);
     return status ? status : finished;
 }

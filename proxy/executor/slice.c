@@ -1,14 +1,15 @@
 #include "proxy/executor/slice.h"
 
 #include "crane/wire/util/headroom.h"
-#include "proxy/executor/command.h"
+#include "proxy/executor/box.h"
 
 static void wait_slice(struct job *job)
 {
     struct slice *slice = (struct slice *)job;
+    cl_int unloaded = unload_reads(&slice->pinned);
     cl_int status =
         slice->done ? await_event(slice->done) : finish_queue(slice->memory->context, slice->queue);
-    job->status = job->status ? job->status : status;
+    job->status = job->status ? job->status : unloaded ? unloaded : status;
     if (!job->status && slice->digest)
         slice->digest(slice);
 }
@@ -32,6 +33,7 @@ static void end_slice(struct job *job)
     buffer_free(&slice->input);
     buffer_free(&slice->result);
     buffer_free(&slice->staging);
+    staging_free(&slice->pinned);
 }
 
 static cl_int follow_writers(struct executor *executor, struct slice *slice)
@@ -67,6 +69,7 @@ struct slice *slice_begin(struct client *client, const struct message *message, 
     if (slice) {
         slice->memory = memory;
         slice->queue = memory->context->own_queue;
+        pinned_reserve(client->executor, memory->context, MAX_FETCH);
         slice->job.status = follow_writers(client->executor, slice);
     }
     return slice;
@@ -93,15 +96,7 @@ struct job *slice_submit(struct slice *slice, cl_int status)
 size_t image_box(const struct memory *image, size_t offset, size_t size, size_t *origin,
                  size_t *region)
 {
-    size_t width = image->extent[0], height = image->extent[1];
-    size_t first = offset / image->pixel_size, pixels = size / image->pixel_size;
-    origin[0] = first % width;
-    origin[1] = first / width % height;
-    origin[2] = first / width / height;
-    region[0] = MIN(pixels, width - origin[0]);
-    region[1] = region[0] == width ? MIN(pixels / width, height - origin[1]) : 1;
-    region[2] = region[0] == width && region[1] == height ? pixels / width / height : 1;
-    return region[0] * region[1] * region[2] * image->pixel_size;
+    return first_box(image->extent, image->pixel_size, offset, size, origin, region);
 }
 
 /* SIZE_MAX if any run is bad. */
@@ -118,32 +113,82 @@ static size_t total_size(const struct memory *memory, struct bytes runs)
     return total;
 }
 
-cl_int enqueue_runs(const struct memory *memory, struct bytes runs, char *host, bool writing)
+/* Where the driver finds or leaves some bytes, and the event that it is asked for. */
+struct place {
+    void *data;
+    cl_event *done;
+};
+
+/* With no pinned memory to be had, that is where they are. */
+static struct place find_place(struct context *context, struct staging *pinned, void *host,
+                               size_t size, bool writing)
 {
-    cl_command_queue queue = memory->context->own_queue;
+    struct part *part = pinned ? staging_add_pinned(pinned, context, size) : NULL;
+    if (!part)
+        return (struct place){host, NULL};
+    /* The bus carries the part before while this one is copied. */
+    if (part->node.previous)
+        CL(clFlush, context->own_queue);
+    if (writing)
+        memcpy(part->data, host, size);
+    else
+        part->home = host;
+    return (struct place){part->data, &part->done};
+}
+
+#define TRANSFER(kind, context, handle, place, ...)                                                \
+    (writing ? CL(clEnqueueWrite##kind, (context)->own_queue, handle, CL_FALSE, __VA_ARGS__,       \
+                  (place).data, 0, NULL, (place).done)                                             \
+             : CL(clEnqueueRead##kind, (context)->own_queue, handle, CL_FALSE, __VA_ARGS__,        \
+                  (place).data, 0, NULL, (place).done))
+
+cl_int enqueue_runs(const struct memory *memory, struct staging *pinned, struct bytes runs,
+                    char *host, bool writing)
+{
+    struct context *context = memory->context;
+    bool is_image = memory->type != CL_MEM_OBJECT_BUFFER;
     cl_int status = CL_SUCCESS;
-
-#define TRANSFER(kind, ...)                                                                        \
-    (writing ? CL(clEnqueueWrite##kind, queue, memory->handle, CL_FALSE, __VA_ARGS__, host, 0,     \
-                  NULL, NULL)                                                                      \
-             : CL(clEnqueueRead##kind, queue, memory->handle, CL_FALSE, __VA_ARGS__, host, 0,      \
-                  NULL, NULL))
-
     for (size_t i = 0; i + 1 < word_count(runs); i += 2) {
         size_t offset = word_at(runs, i), end = offset + word_at(runs, i + 1);
         while (offset < end && !status) {
-            size_t size = end - offset, origin[3], region[3];
-            if (memory->type == CL_MEM_OBJECT_BUFFER) {
-                status = TRANSFER(Buffer, offset, size);
-            } else {
+            size_t size = MIN(end - offset, context->discrete ? PART_SIZE : SIZE_MAX);
+            size_t origin[3], region[3];
+            if (is_image)
                 size = image_box(memory, offset, size, origin, region);
-                status = TRANSFER(Image, origin, region, 0, 0);
-            }
+            struct place place = find_place(context, pinned, host, size, writing);
+            status = is_image
+                         ? TRANSFER(Image, context, memory->handle, place, origin, region, 0, 0)
+                         : TRANSFER(Buffer, context, memory->handle, place, offset, size);
             offset += size;
             host += size;
         }
     }
     return status;
+}
+
+cl_int enqueue_bytes(struct slice *slice, cl_mem buffer, size_t size, void *host, bool writing)
+{
+    struct context *context = slice->memory->context;
+    cl_int status = CL_SUCCESS;
+    for (size_t offset = 0; offset < size && !status; offset += PART_SIZE) {
+        size_t step = MIN(size - offset, PART_SIZE);
+        struct place place =
+            find_place(context, &slice->pinned, (char *)host + offset, step, writing);
+        status = TRANSFER(Buffer, context, buffer, place, offset, step);
+    }
+    return status;
+}
+
+cl_int unload_reads(const struct staging *pinned)
+{
+    list_for_each (struct part, part, &pinned->parts) {
+        cl_int status = part->done ? await_result(part->done) : CL_SUCCESS;
+        if (status)
+            return status;
+        if (part->done && part->home)
+            memcpy(part->home, part->data, part->size);
+    }
+    return CL_SUCCESS;
 }
 
 struct job *run_fetch(struct client *client, const struct message *message)
@@ -162,7 +207,8 @@ struct job *run_fetch(struct client *client, const struct message *message)
         slice->result.size = size;
         host = slice->result.data;
     }
-    return slice_submit(slice, enqueue_runs(slice->memory, message->fetch.runs, host, false));
+    return slice_submit(
+        slice, enqueue_runs(slice->memory, &slice->pinned, message->fetch.runs, host, false));
 }
 
 /* The bytes are borrowed: a guest's next message is not read until this job has ended. */
@@ -176,8 +222,8 @@ struct job *run_store(struct client *client, const struct message *message)
         return NULL;
     if (total_size(slice->memory, fields->runs) != fields->bytes.size)
         return slice_submit(slice, CL_INVALID_VALUE);
-    return slice_submit(
-        slice, enqueue_runs(slice->memory, fields->runs, (char *)fields->bytes.data, true));
+    return slice_submit(slice, enqueue_runs(slice->memory, &slice->pinned, fields->runs,
+                                            (char *)fields->bytes.data, true));
 }
 
 static cl_int clear(struct slice *slice, size_t offset, size_t size)
@@ -194,12 +240,16 @@ static cl_int clear(struct slice *slice, size_t offset, size_t size)
     cl_int status = filled ? CL(clEnqueueFillBuffer, slice->queue, memory->handle, &zeros,
                                 sizeof(zeros), offset, filled, 0, NULL, NULL)
                            : CL_SUCCESS;
-    size_t step = MIN(size - filled, MAX_FETCH);
-    if (step && !(slice->input.data = calloc(1, step)))
+    size_t step = MIN(size - filled, PART_SIZE);
+    if (!step)
+        return status;
+    struct part *blank = staging_add(&slice->pinned, memory->context, step);
+    if (!blank)
         return CL_OUT_OF_HOST_MEMORY;
+    memset(blank->data, 0, step);
     for (offset += filled; offset < end && !status; offset += step) {
         size_t run[] = {offset, MIN(step, end - offset)};
-        status = enqueue_runs(memory, BYTES_OF(run), slice->input.data, true);
+        status = enqueue_runs(memory, NULL, BYTES_OF(run), blank->data, true);
     }
     return status;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "proxy/executor/state.h"
+#include "proxy/executor/staging.h"
 
 struct slice {
     struct job job;
@@ -15,6 +15,7 @@ struct slice {
     uint64_t settles; /* the app's commands up to this version precede it */
     cl_event done;
     struct buffer input, result, staging;
+    struct staging pinned;
     /* If set, it makes the result once the commands have succeeded. It runs with no lock. */
     void (*digest)(struct slice *slice);
     void *argument; /* the digest's; freed with the slice */
@@ -25,8 +26,16 @@ struct slice {
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t memory);
 struct job *slice_submit(struct slice *slice, cl_int status);
 
-/* Runs are pairs of words, an offset and a size. Their bytes lie end to end in `host`. */
-cl_int enqueue_runs(const struct memory *memory, struct bytes runs, char *host, bool writing);
+/*
+ * Runs are pairs of words, an offset and a size. Their bytes lie end to end in `host`. A discrete
+ * device's go by way of parts that are added to `pinned`, from which a read is then unloaded.
+ */
+cl_int enqueue_runs(const struct memory *memory, struct staging *pinned, struct bytes runs,
+                    char *host, bool writing);
+/* The same for the start of one of Crane's own buffers. */
+cl_int enqueue_bytes(struct slice *slice, cl_mem buffer, size_t size, void *host, bool writing);
+/* Copies each part as soon as it has been read. This needs no lock. */
+cl_int unload_reads(const struct staging *pinned);
 
 /* The first box of a range of an image's packed pixels. Returns its size in bytes. */
 size_t image_box(const struct memory *image, size_t offset, size_t size, size_t *origin,

@@ -24,8 +24,11 @@ static bool transfer_file(int file, char *data, size_t size, off_t *position, bo
 
 static bool transfer_device(const struct memory *memory, struct bytes run, char *data, bool writing)
 {
-    cl_int status = enqueue_runs(memory, run, data, writing);
-    return !finish_queue(memory->context, memory->context->own_queue) && !status;
+    struct staging pinned = {0};
+    bool ok = !enqueue_runs(memory, &pinned, run, data, writing) && !unload_reads(&pinned);
+    ok &= !finish_queue(memory->context, memory->context->own_queue);
+    staging_free(&pinned);
+    return ok;
 }
 
 /* The file holds the root allocations end to end, oldest first. */
@@ -70,6 +73,8 @@ bool spill(struct executor *executor, int file)
         return false;
     }
     release_handles(executor);
+    list_for_each (struct memory, memory, &executor->memories)
+        pinned_trim(memory->context);
     executor->spill_file = file;
     return true;
 }

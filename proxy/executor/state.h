@@ -1,4 +1,9 @@
-/* What the executor's files share. Everything here is under executor->lock unless it says not. */
+/*
+ * What the executor's files share. Everything here is under executor->lock unless it says not.
+ *
+ * Locks are taken in this order: a connection's turn, or the shim's lock on the direct route; then
+ * executor->lock; then any one of owner_lock, an outbox's and the output's.
+ */
 #pragma once
 
 #include "crane/wire/opencl.h"
@@ -44,6 +49,14 @@ struct object {
     void (*destroy)(struct executor *executor, struct object *object);
 };
 
+/* See staging.h. */
+struct pinned {
+    struct list blocks;
+    size_t count;           /* with those that are being pinned */
+    cl_command_queue queue; /* for mapping them, with nothing else to wait for */
+    int64_t retry_at;
+};
+
 struct context {
     struct object object;
     cl_context handle;
@@ -53,6 +66,8 @@ struct context {
     /* PoCL's basic device deadlocks, or does not wait, for another device's unfinished event. */
     bool orders_on_host;
     bool shares_host_memory; /* all of its devices do */
+    bool discrete;           /* any of them is */
+    struct pinned pinned;
 };
 
 struct queue {
@@ -169,6 +184,12 @@ FOR_EACH_EXECUTOR_MESSAGE(DECLARE_HANDLER)
 
 /* executor.c */
 void executor_unref(struct executor *executor);
+/*
+ * A handler drops the lock between these. It keeps its client's turn, so that client sends nothing
+ * meanwhile, and it counts as a job, so nothing is spilled. Sweeps and other clients do get in.
+ */
+void executor_step_out(struct executor *executor);
+void executor_step_in(struct executor *executor);
 void executor_nudge_owner(struct executor *executor);
 void executor_request_sweep(struct executor *executor);
 void client_leave(struct client *client);
@@ -211,6 +232,9 @@ void free_devices(struct executor *executor);
 /* The device that stands in for the app's device of this index, or NULL. */
 const struct device *device_for(const struct executor *executor, uint64_t index);
 
+/* Whether a bus lies between the device and the host's memory. */
+bool is_discrete(const struct device *device);
+
 /* object.c */
 void *object_find(const struct executor *executor, uint64_t id, enum kind kind);
 /* A zeroed object that is not in the table yet, or NULL. It holds a reference to `parent`. */
@@ -223,6 +247,9 @@ void release_all_objects(struct executor *executor);
 
 /* wait.c. These need no lock. */
 cl_int await_event(cl_event event);
+/* Returns the command's own error, where a wait gives only that there was one. */
+cl_int await_result(cl_event event);
+cl_int event_status(cl_event event);
 cl_int finish_queue(const struct context *context, cl_command_queue queue);
 
 /* scan.c. NULL stands for any client, or any context. */

@@ -6,6 +6,20 @@ cl_int await_event(cl_event event)
     return DRIVER(event)->clWaitForEvents(1, &event);
 }
 
+cl_int event_status(cl_event event)
+{
+    cl_int status;
+    return CL_GET(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, status)
+               ? CL_OUT_OF_RESOURCES
+               : status;
+}
+
+cl_int await_result(cl_event event)
+{
+    cl_int waited = await_event(event), status = event_status(event);
+    return status < 0 ? status : waited;
+}
+
 /* rusticl 22's clFinish waits only for commands that have not been flushed. */
 cl_int finish_queue(const struct context *context, cl_command_queue queue)
 {

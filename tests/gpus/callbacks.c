@@ -1,4 +1,7 @@
-/* NVIDIA's driver calls back from a thread that looks at its events only now and then. */
+/*
+ * NVIDIA's driver calls back from a thread that looks at its events only now and then.
+ * With DISCRETE_NO_CALLBACKS it never does, so whatever depends on a callback hangs.
+ */
 #include <pthread.h>
 #include <unistd.h>
 
@@ -39,6 +42,8 @@ static void CL_CALLBACK postpone(cl_event event, cl_int status, void *argument)
 static cl_int set_callback(cl_event event, cl_int status,
                            void(CL_CALLBACK *notify)(cl_event, cl_int, void *), void *data)
 {
+    if (notify && getenv("DISCRETE_NO_CALLBACKS"))
+        return CL_SUCCESS;
     struct callback *callback = notify ? malloc(sizeof(*callback)) : NULL;
     if (!callback)
         return notify ? CL_OUT_OF_HOST_MEMORY : CL_INVALID_VALUE;

@@ -28,4 +28,5 @@ void play_vendor(const char *name, cl_icd_dispatch *table)
     play_limits(table);
     play_options(table);
     play_callbacks(table);
+    play_transfers(table);
 }

@@ -32,3 +32,4 @@ void play_free_memory(cl_icd_dispatch *table);
 void play_limits(cl_icd_dispatch *table);
 void play_options(cl_icd_dispatch *table);
 void play_callbacks(cl_icd_dispatch *table);
+void play_transfers(cl_icd_dispatch *table);
