@@ -8,6 +8,8 @@ import pytest
 
 import crane
 from crane.errors import Unreachable
+from crane.vm.guest import tasks as guest_tasks
+from crane.vm.protocol import GuestApp
 from crane.wire import host as hosts
 from crane.wire.address import Host
 from crane.wire.session import Session, WorkerGone
@@ -40,6 +42,8 @@ def test_an_app_waits_for_a_tunnel_and_says_so_once(lab, tunnel, idle, more_seco
     wait_for_state(app, "unreachable")
     time.sleep(more_seconds)
     assert app.listing()["state"] == "unreachable"
+    [in_a_guest] = guest_tasks.list_apps(Host.parse(str(tunnel)))
+    assert "cannot reach" in GuestApp(user="", folder="", **in_a_guest).whereabouts
     refusal = lab.crane("suspend", app.name)
     refusal.failed(1, "does not say whether it has ended")
     assert "still running" not in refusal.stderr

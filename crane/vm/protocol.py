@@ -32,6 +32,7 @@ class GuestApp(NamedTuple):
     where: str
     host: str
     direct: bool
+    unreachable: bool = False
 
     def __str__(self) -> str:
         return printable(f"{self.name} ({self.user})")
@@ -44,7 +45,8 @@ class GuestApp(NamedTuple):
             Where.SUSPENDED: "was suspended by its user",
             Where.STOPPED: "does not answer",
         }
-        return f"{self} {phrases.get(self.where, f'runs on {printable(self.host)}')}"
+        remote = "cannot reach its worker on" if self.unreachable else "runs on"
+        return f"{self} {phrases.get(self.where, f'{remote} {printable(self.host)}')}"
 
 
 def failure(error: CraneError) -> dict[str, Any]:

@@ -57,6 +57,8 @@ def list_apps(proxy: Host) -> list[dict[str, Any]]:
             "host": app.status.place.host if app.status else "",
             "direct": bool(app.status and app.status.origin.direct),
         }
+        # Left out where it is false, since a host of the first release knows no such field.
+        | ({"unreachable": True} if app.status and app.status.state == "unreachable" else {})
         for app in _living_apps()
     ]
 
