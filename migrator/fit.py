@@ -9,7 +9,7 @@ from crane.log import say
 from crane.migrator import programs, rounding
 from crane.migrator.compiler import is_capability
 from crane.migrator.history import History
-from crane.migrator.launches import Kernel, Trial, name_of
+from crane.migrator.launches import Doubt, Kernel, Trial, name_of
 from crane.migrator.records import Records, allocation_size
 from crane.units import format_size
 from crane.wire.codec import Message, unpack_words
@@ -139,19 +139,19 @@ class Fit:
                 self._check_alignment(record)
             elif record.op == "create_image":
                 self._check_image(record)
+                if not self._has_held(record, "DEVICE_MAX_MEM_ALLOC_SIZE"):
+                    self._check_allocation(record)
             elif record.op == "device_query":
                 self._check_query(record)
-            if (
-                (size := allocation_size(record))
-                and size > self._most(record, "MAX_MEM_ALLOC_SIZE")
-                and not self._has_held(record, "DEVICE_MAX_MEM_ALLOC_SIZE")
-            ):
-                raise BeyondLimit(
-                    f"it holds {_describe(record)}, and this device's largest allocation is "
-                    f"{format_size(self._most(record, 'MAX_MEM_ALLOC_SIZE'))}."
-                )
         if any(map(allocation_size, made)):
             self._check_total_memory()
+
+    def _check_allocation(self, record: Message) -> None:
+        if allocation_size(record) > (largest := self._most(record, "MAX_MEM_ALLOC_SIZE")):
+            raise BeyondLimit(
+                f"it holds {_describe(record)}, and this device's largest allocation is "
+                f"{format_size(largest)}."
+            )
 
     def _check_total_memory(self) -> None:
         live, count = self._records.live, len(self._offered)
@@ -183,6 +183,8 @@ class Fit:
 
     def _check_query(self, record: Message) -> None:
         seen, device = self._seen[record.device], self._device(record.device)
+        if self._was_taken(record, [device]):
+            return
         for query in (*_FP_CONFIGS, _FORWARD_PROGRESS):
             if record.param != query_code(query):
                 continue
@@ -229,6 +231,8 @@ class Fit:
     def build_trials(self, builds: list[Message]) -> list[Trial]:
         for build in builds:
             seen, device = self._seen[build.device], self._device(build.device)
+            if self._was_taken(build, [device]):
+                continue
             had, has = (each.number("DEVICE_SINGLE_FP_CONFIG") for each in (seen, device))
             options = (recipe.options for _, recipe in programs.ingredients(build.recipe))
             if had & ~has & rounding.CAPABILITY and rounding.OPTION.encode() in b" ".join(options):
@@ -252,6 +256,8 @@ class Fit:
             return
         if record.op == "build":
             raise self._build_failure(record, reply)
+        if record.op == "create_buffer":
+            self._check_allocation(record)
         if record.op == "create_image":
             raise BeyondLimit(
                 f"it holds {_describe(record)} {'over other memory, ' if record.parent else ''}in "
@@ -291,6 +297,13 @@ class Fit:
         if use.op == "usage" and (objection := next(kernel.objections(use), None)):
             raise BeyondLimit(objection)
         return list(kernel.trials(use))
+
+    def doubts(self, use: Message) -> list[Doubt]:
+        """Work-groups that the device says it cannot run, and may run all the same."""
+        kernel = self._kernels[use.function]
+        if use.op != "usage" or not (doubt := kernel.doubt(use)):
+            return []
+        return [] if self._was_taken(use, [kernel.device]) else [doubt]
 
     def shortfalls(self) -> list[str]:
         """What the app has been promised and has not used, but might."""

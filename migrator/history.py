@@ -11,11 +11,13 @@ from crane.api import queries
 from crane.errors import CraneError, DoesNotFit
 from crane.migrator import programs
 from crane.migrator.compiler import Compiler, Probe, is_capability, spare_id
+from crane.migrator.limits import try_buffers
 from crane.migrator.records import Records
 from crane.migrator.rehearsal import Rehearsal
 from crane.proxy.disposable import CONTEXT
 from crane.wire.codec import Message, pack, pack_words, unpack
 from crane.wire.profile import Device, answer_key, query_code
+from crane.wire.session import Session
 
 _MEMORY = ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE")
 _NOW = 1 << 62
@@ -69,6 +71,22 @@ class History:
         if not self._seen[0].raw("VISITS"):
             self._visits = {}
         self._visit(source.devices)
+        seen, identity = self._seen[0], source.device(0).raw("DRIVER_IDENTITY")
+        if not seen.raw("BUFFER_LIMITS") and identity == seen.raw("DRIVER_IDENTITY"):
+            self._learn_buffer_limits(source.session)
+
+    def _learn_buffer_limits(self, session: Session) -> None:
+        """So that elsewhere the app is granted what its own driver would grant, and can return."""
+        self._records.refresh()
+        # One more context would take device memory from the app.
+        live = (each.id for each in self._records.live.values() if each.op == "create_context")
+        spare = spare_id()
+        if (context := next(live, spare)) == spare:
+            session.call(Message("create_context", id=spare, devices=[0]))
+        for index, pair in enumerate(try_buffers(session, context, self._seen)):
+            self._learnt[answer_key(query_code("BUFFER_LIMITS"), index)] = pack_words(pair)
+        if context == spare:
+            session.call(Message("release", ids=[spare]))
 
     def goes_to(self, destination: list[Device]) -> None:
         """PoCL ends the process on too much local memory, which the app may have been promised."""

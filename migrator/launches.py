@@ -5,13 +5,19 @@ from math import prod
 from typing import Any, NamedTuple
 
 from crane.errors import printable
+from crane.migrator.compiler import spare_id
+from crane.migrator.limits import widest_work_group
 from crane.units import format_size
-from crane.wire.codec import Message, member, unpack_words
+from crane.wire.codec import Message, member, member_name, unpack_words
 from crane.wire.profile import Device, answer_key, query_code
 from crane.wire.session import Reply
 
 _WORK_GROUP_SIZE, _COMPILE_WORK_GROUP_SIZE, _LOCAL_MEM_SIZE = 0x11B0, 0x11B1, 0x11B2
-_ACCESS_QUALIFIER = 0x1197
+_ACCESS_QUALIFIER, _TYPE_NAME = 0x1197, 0x1198
+_IMAGE_2D = 0x10F1
+_IMAGE_TYPES = {b"image3d_t": 0x10F2, b"image2d_array_t": 0x10F3, b"image1d_t": 0x10F4}
+_RGBA_FLOAT = {"order": 0x10B5, "data_type": 0x10DE, "pixel_size": 16}
+_NEAREST_TEXEL = {"addressing": 0x1130, "filter": 0x1140}
 _IMAGE_LIMITS = {
     0x11A0: "DEVICE_MAX_READ_IMAGE_ARGS",
     0x11A1: "DEVICE_MAX_WRITE_IMAGE_ARGS",
@@ -35,6 +41,18 @@ class Trial(NamedTuple):
     objection: str
 
 
+class Doubt(NamedTuple):
+    """A launch beyond what the destination reports, for a disposable process to put to it.
+
+    How many work-items fit depends on the kernel, so only the app's own will do.
+    """
+
+    function: int
+    requests: list[Message]
+    """They set stand-ins as its arguments. The reply to the last is the verdict."""
+    objection: str
+
+
 def name_of(function: Message) -> str:
     return printable(function.name.decode(errors="replace"))
 
@@ -52,6 +70,7 @@ class Kernel:
         self._name = f'kernel "{name_of(function)}"'
         self._id, self._arguments = function.id, function.arguments
         self._answers, self._context, self.device = answers, context, device
+        self._required = unpack_words(answers.get(_COMPILE_WORK_GROUP_SIZE, bytes(24)))
         self._sizes_tried: set[tuple[int, int]] = set()
 
     def __str__(self) -> str:
@@ -67,7 +86,9 @@ class Kernel:
         return int.from_bytes(self._answers.get(answer_key(code, index), b""), "little")
 
     def objections(self, usage: Message) -> Iterator[str]:
-        if usage.promised > (allowed := self._number(_WORK_GROUP_SIZE)):
+        # Whatever the app was told, a kernel that requires a size runs in no other.
+        settled = 0 < prod(self._required) <= widest_work_group(self.device)
+        if usage.promised > (allowed := self._number(_WORK_GROUP_SIZE)) and not settled:
             yield (
                 f"the app was told that {self._name} may run in work-groups of {usage.promised}, "
                 f"and this device allows {allowed}."
@@ -77,24 +98,72 @@ class Kernel:
             yield from self._check_local_memory(usage)
             yield from self._check_images()
 
+    def _group(self, usage: Message) -> tuple[int, ...]:
+        return tuple(usage.local) if usage.has_local else self._required
+
+    def _too_large(self, group: tuple[int, ...]) -> str:
+        return (
+            f"{self._name} runs in work-groups of {prod(group)}, and this device allows "
+            f"{self._number(_WORK_GROUP_SIZE)}."
+        )
+
     def _check_work_group(self, usage: Message) -> Iterator[str]:
-        required = unpack_words(self._answers.get(_COMPILE_WORK_GROUP_SIZE, b""))
-        group = usage.local if usage.has_local else required
-        if prod(group) > (allowed := self._number(_WORK_GROUP_SIZE)):
-            yield (
-                f"{self._name} runs in work-groups of {prod(group)}, and this device allows "
-                f"{allowed}."
-            )
-        widest = self.device.sizes("DEVICE_MAX_WORK_ITEM_SIZES")
-        takes_uneven = self.device.number("DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT")
-        for size, local, limit in zip(usage.size, group, widest, strict=False):
+        group = self._group(usage)
+        if prod(group) > widest_work_group(self.device):
+            yield self._too_large(group)
+        for local, limit in zip(
+            group, self.device.sizes("DEVICE_MAX_WORK_ITEM_SIZES"), strict=False
+        ):
             if local > limit:
                 yield (
                     f"{self._name} runs in work-groups {local} wide, and this device allows "
                     f"{limit}."
                 )
-            if local and size % local and not takes_uneven:
-                yield f"{self._name} runs in uneven work-groups, which this device lacks."
+
+    def doubt(self, usage: Message) -> Doubt | None:
+        if not usage.dimensions:
+            return None
+        group = self._group(usage)
+        uneven = any(local and size % local for size, local in zip(usage.size, group, strict=True))
+        if prod(group) > self._number(_WORK_GROUP_SIZE):
+            objection = self._too_large(group)
+        elif uneven and not self.device.number("DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT"):
+            objection = f"{self._name} runs in uneven work-groups, which this device lacks."
+        else:
+            return None
+        requests = [each for i in range(self._arguments) for each in self._stand_in(usage, i)]
+        fields = {
+            name: getattr(usage, name) for name in ("dimensions", "has_local", "size", "local")
+        }
+        launch = Message("check_launch", function=self._id, **fields)
+        return Doubt(self._id, [*requests, launch], objection)
+
+    def _stand_in(self, usage: Message, index: int) -> Iterator[Message]:
+        """Sets an argument to something of the right kind: a null pointer, zeros, a tiny image."""
+        kind = member_name("argument", self._number(query_code("ARGUMENT_KIND"), index))
+        size, id = self.device.number("DEVICE_ADDRESS_BITS") // 8, 0
+        made: dict[str, Any] = {"id": spare_id(), "context": self._context}
+        if any(usage.argument_sizes[index : index + 1]):
+            kind, size = "value", usage.argument_sizes[index]
+        elif kind == "local":
+            size = max(usage.local_memory // len(self._parameters("local")), 1)
+        elif kind == "sampler":
+            id = made["id"]
+            yield Message("create_sampler", **made, **_NEAREST_TEXEL)
+        elif kind == "image":
+            kind, id = "memory", made["id"]
+            name = self._answers.get(answer_key(_TYPE_NAME, index), b"").rstrip(b"\0")
+            type = _IMAGE_TYPES.get(name, _IMAGE_2D)
+            extent = (1, 1, 2 if name == b"image3d_t" else 1)
+            yield Message("create_image", type=type, extent=extent, **made, **_RGBA_FLOAT)
+        yield self._set_argument(index, kind, size, id)
+
+    def _set_argument(self, index: int, kind: str, size: int, id: int = 0) -> Message:
+        words = (size << 8 | member("argument", kind), id)
+        values = bytes(size if kind == "value" else 0)
+        return Message(
+            "check_argument", function=self._id, index=index, argument=words, values=values
+        )
 
     def _check_local_memory(self, usage: Message) -> Iterator[str]:
         local = self._number(_LOCAL_MEM_SIZE) + usage.local_memory
@@ -142,10 +211,8 @@ class Kernel:
         for index, size in enumerate(usage.argument_sizes):
             if size and (index, size) not in self._sizes_tried:
                 self._sizes_tried.add((index, size))
-                words = (size << 8 | member("argument", "value"), 0)
-                fields: dict[str, Any] = {"index": index, "argument": words, "values": bytes(size)}
                 yield Trial(
-                    Message("check_argument", function=self._id, **fields),
+                    self._set_argument(index, "value", size),
                     _succeeds,
                     f"{self._name} is given {size} bytes as argument {index}, and this device "
                     "takes another size.",

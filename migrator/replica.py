@@ -4,9 +4,9 @@ from collections import defaultdict
 from itertools import groupby
 
 from crane.errors import CraneError, DoesNotFit, Unreachable
-from crane.migrator.fit import Fit, driver_failure
+from crane.migrator.fit import BeyondLimit, Fit, driver_failure
 from crane.migrator.history import History
-from crane.migrator.launches import Trial
+from crane.migrator.launches import Doubt, Trial
 from crane.migrator.records import Changes, Records, allocation_size
 from crane.migrator.rehearsal import Rehearsal
 from crane.migrator.width import WidthCheck
@@ -44,6 +44,7 @@ class Replica:
         self._history.learn_macros(builds)
         for build in builds:
             build.compiler = self._history.compiler(build.device)  # type: ignore[attr-defined]
+            build.accepted = 1  # type: ignore[attr-defined]
         if changes.freed:
             self._session.call(Message("release", ids=changes.freed))
         by_device = sorted(builds, key=self._device_of)
@@ -53,9 +54,11 @@ class Replica:
         first = [r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")]
         self._width.check_kernels(self._make(first), self._session)
         trials = self._fit.build_trials(builds)
-        for use in (r for r in changes.made if r.op in _USES and not self._width.waives(r)):
+        uses = [r for r in changes.made if r.op in _USES and not self._width.waives(r)]
+        for use in uses:
             trials += self._fit.check_use(use)
         self._try(trials)
+        self._settle([doubt for use in uses for doubt in self._fit.doubts(use)])
         self._cold += [record for record in changes.made if record.op == "usage"]
         self._make([record for record in changes.made if record.op in _MEMORY])
 
@@ -107,6 +110,27 @@ class Replica:
         for trial, reply in zip(trials, replies, strict=True):
             if not trial.passes(reply):
                 raise DoesNotFit(f"{trial.objection} Choose another device.")
+
+    def _settle(self, doubts: list[Doubt]) -> None:
+        """The device's own report stands unless its driver accepts the launch."""
+        live = self._records.live
+        by_build: dict[int, list[Doubt]] = defaultdict(list)
+        for doubt in doubts:
+            by_build[live[doubt.function].build].append(doubt)
+        for id, group in by_build.items():
+            functions = dict.fromkeys(doubt.function for doubt in group)
+            requests = [live[id], *(live[function] for function in functions)]
+            verdicts = []
+            for doubt in group:
+                requests += doubt.requests
+                verdicts.append(len(requests) - 1)
+            copies = map(_for_disposable, requests)
+            replies = self._end.is_possible and self._end.run(
+                live[id].device, copies, seconds=_BUILD_SECONDS
+            )
+            for doubt, at in zip(group, verdicts, strict=True):
+                if not replies or replies[at].status:
+                    raise BeyondLimit(doubt.objection)
 
     def warm(self, seconds: float) -> None:
         """Has the driver get ready for the launches that the app has been making."""

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from crane.errors import CraneError
-from crane.migrator import faults, programs
+from crane.migrator import faults
 from crane.migrator.control import Refusal
-from crane.migrator.fit import driver_failure
+from crane.migrator.fit import Fit, driver_failure
 from crane.migrator.report import Listener, Meter, Report
 from crane.migrator.snapshot import Manifest, SnapshotReader, SnapshotWriter
 from crane.migrator.stage import Stage, staged
@@ -20,12 +20,12 @@ from crane.wire.place import Claim, Place
 from crane.wire.session import Session
 
 
-def _check_programs(stage: Stage) -> None:
+def _check_way_back(stage: Stage) -> None:
+    """The app must pass the check that a resume on its present device will make."""
     stage.records.refresh()
-    builds = [record for record in stage.records.take_changes().made if record.op == "build"]
-    for build in builds:
-        programs.check_state_is_readable(build, stage.seen[build.device])
-    stage.history.learn_macros(builds)
+    made = stage.records.take_changes().made
+    Fit(stage.records, stage.seen, stage.source.devices, stage.history, suspended=False).check(made)
+    stage.history.learn_macros([record for record in made if record.op == "build"])
 
 
 def _remove_stale(path: Path, identity: bytes) -> None:
@@ -65,7 +65,7 @@ def suspend(
             # With a shim of the first release, a resume could not tell that the probe was left out.
             if not probe_macros and stage.control.builds()[0]:
                 stage.history.forgo_first_compilers()
-            _check_programs(stage)
+            _check_way_back(stage)
             faults.reach("checked")
             path = (file or Path(paths.state(), f"{name}-{identity.hex()}.snapshot")).absolute()
             token = identity + os.urandom(16 - len(identity))
@@ -80,7 +80,7 @@ def suspend(
                 meter.update(waiting_for="build" if pause.reason == "building" else "kernels")
             meter.update(waiting_for="")
             faults.reach("paused")
-            _check_programs(stage)
+            _check_way_back(stage)
             sizes = stage.records.allocations()
             with SnapshotWriter(path, Manifest(name, token, sizes)) as snapshot:
                 _save(source, sizes, snapshot, meter)

@@ -58,6 +58,8 @@ cl_int build_run(struct build *build, struct build_fields fields)
     compiler_enter();
     /* The wait may have let a move through, which is when the macros are learnt. */
     message.build.compiler = answers_get(&app.profile, answer_key(CRANE_COMPILER, fields.device));
+    message.build.origin =
+        answers_get(&app.profile, answer_key(CRANE_DRIVER_IDENTITY, fields.device));
     cl_int status = ask_for(&message, &(struct request){.answers = &build->answers});
     compiler_leave();
     if (!status)
@@ -132,7 +134,8 @@ static cl_int build_from_binary(struct build *build, const struct build *loaded)
             build_set_recipe(build, (struct recipe_fields){FORM_LINK, .inputs = envelope.recipe});
     } else {
         buffer_add(&build->recipe, envelope.recipe);
-        fields = (struct build_fields){.driver = envelope.driver, .native = envelope.native};
+        fields = (struct build_fields){
+            .driver = envelope.driver, .native = envelope.native, .accepted = true};
         status = build->recipe.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
     }
     return status ? status : build_run(build, fields);

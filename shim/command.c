@@ -207,7 +207,7 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
     bool asks =
         may_ask && (command->suspect || command->tries_memory || !verdict_known(command->shape));
     cl_int status = transmit(command, asks);
-    if (asks && !status && !command->suspect)
+    if (asks && !status && (!command->suspect || command->shape_decides))
         verdict_remember(command->shape);
     if (command->tries_memory && !status)
         visit_operands(message, mark_tried, NULL);

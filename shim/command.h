@@ -18,7 +18,8 @@ struct command {
      * driver has the last word, unless the command is held or the app is in a pool.
      */
     cl_int suspect;
-    bool tries_memory; /* an operand may be untried */
+    bool shape_decides; /* the shape holds all that made it suspect, so one verdict is enough */
+    bool tries_memory;  /* an operand may be untried */
     bool is_segment;
     const char *label; /* for a trace */
 

@@ -34,6 +34,25 @@ static bool mentions(const struct build *build, const char *word)
     return memmem(build->recipe.data, build->recipe.size, word, strlen(word));
 }
 
+/*
+ * Never more than the device that the app knows allows, wherever the kernel was made. That may be
+ * more than the device reports: ROCm's figure is only for kernels that require no other size.
+ */
+static size_t work_group_size(const struct function *function)
+{
+    cl_device_id device = function->build->device;
+    size_t own = answers_number(&function->answers, CL_KERNEL_WORK_GROUP_SIZE);
+    bool has_moved = answers_get(&app.profile, CRANE_VISITS).size;
+    if (!app.pooled && !has_moved)
+        return own;
+    size_t usual = device_number(device, CRANE_KERNEL_WORK_GROUP_LIMIT);
+    size_t limit = MIN(MIN(own, device->max_work_group), usual ? usual : own);
+    const size_t *local = function->required_local;
+    size_t required = local[0] * local[1] * local[2];
+    bool runs = required <= own && (!app.pooled || required <= device->work_group_limits[true]);
+    return runs ? MAX(limit, required) : limit;
+}
+
 static cl_int create_function(struct function *function)
 {
     uint64_t id = new_id();
@@ -61,6 +80,7 @@ static cl_int create_function(struct function *function)
     function->uses_local_memory =
         answers_number(&function->answers, CL_KERNEL_LOCAL_MEM_SIZE) > 1 ||
         memchr(function->kinds, ARGUMENT_LOCAL, function->argument_count);
+    function->work_group_size = work_group_size(function);
     function->may_use_sub_groups =
         mentions(function->build, "sub_group_") || mentions(function->build, "BuiltInSubgroup");
     return CL_SUCCESS;

@@ -176,15 +176,6 @@ static cl_int function_on(cl_kernel kernel, cl_device_id device, struct function
     return *function ? CL_SUCCESS : CL_INVALID_DEVICE;
 }
 
-/* Never more than the device that the app knows allows, wherever the kernel was made. */
-static size_t work_group_limit(const struct function *function)
-{
-    cl_device_id device = function->build->device;
-    size_t own = answers_number(&function->answers, CL_KERNEL_WORK_GROUP_SIZE);
-    size_t usual = device_number(device, CRANE_KERNEL_WORK_GROUP_LIMIT);
-    return MIN(MIN(own, device->max_work_group), usual ? usual : own);
-}
-
 /* Apps take a GPU's for its lock-step width, so in a pool it must hold on every member. */
 static size_t preferred_multiple(cl_device_id device, size_t own)
 {
@@ -203,7 +194,7 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
     cl_int status = function_on(kernel, device, &function);
     if (status)
         return status;
-    size_t own = answers_number(&function->answers, param), limit = work_group_limit(function);
+    size_t own = answers_number(&function->answers, param), limit = function->work_group_size;
     switch (param) {
     case CL_KERNEL_WORK_GROUP_SIZE:
         /* The app may launch with this at any later time. */

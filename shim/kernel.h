@@ -28,6 +28,7 @@ struct function {
     bool uses_local_memory, may_use_sub_groups;
     bool was_refused; /* for the device's width, which has been explained */
     size_t required_local[3];
+    size_t work_group_size; /* what the app is told */
 
     /* What the app has asked of it, which a destination must match. */
     struct map usage;

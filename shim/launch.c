@@ -160,7 +160,8 @@ static cl_int check_work_group(const struct function *function, const struct lau
             (function->required_local[0] && launch->local[i] != function->required_local[i]))
             return CL_INVALID_WORK_GROUP_SIZE;
     }
-    if (items > device->max_work_group ||
+    size_t limit = device->work_group_limits[function->required_local[0] != 0];
+    if (items > MAX(limit, function->work_group_size) ||
         (uneven && !device_number(device, CL_DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT)))
         return CL_INVALID_WORK_GROUP_SIZE;
     for (size_t i = 0; i < 3; i++) {
@@ -186,8 +187,6 @@ static void judge_range(struct command *command, const struct function *function
         shifted |= launch->offset[i];
         shape = hash_mix(shape, local);
     }
-    if (launch->has_local && !command->suspect)
-        command->suspect = check_work_group(function, launch, uneven);
     /* A 32-bit device refuses what its size_t cannot hold, and some drivers count in an int. */
     bool wide = reach > INT32_MAX, wider = reach > UINT32_MAX;
     unsigned unusual = uneven << 1 | empty << 2 | wide << 3 | shifted << 4 | wider << 5;
@@ -196,6 +195,15 @@ static void judge_range(struct command *command, const struct function *function
     for (size_t i = 0; function->required_local[0] && i < launch->dimensions; i++)
         shape = hash_mix(shape, launch->size[i] % function->required_local[i] != 0);
     command->shape = shape;
+
+    if (!launch->has_local || command->suspect)
+        return;
+    /* A driver that has run a work-group beyond its limits runs it again. */
+    cl_int objection = check_work_group(function, launch, uneven);
+    if (objection && !verdict_known(shape) && !map_get(&function->usage, shape)) {
+        command->suspect = objection;
+        command->shape_decides = true;
+    }
 }
 
 static void note_launch(cl_kernel kernel, struct function *function,

@@ -103,23 +103,51 @@ static bool over_memory_limit(struct link *link)
     return true;
 }
 
+static struct bytes buffer_limits(cl_device_id device)
+{
+    return answers_get(&app.profile, answer_key(CRANE_BUFFER_LIMITS, device->index));
+}
+
+/*
+ * The driver decides, since some grant more than they report. Where it is not the app's own, or
+ * has a pool to stay within, the shim knows what would have been granted.
+ */
+static cl_int check_buffer_limits(cl_context context, cl_mem_flags flags, size_t size)
+{
+    uint64_t most = 0;
+    for (cl_uint i = 0; i < context->devices.count; i++) {
+        struct bytes limits = buffer_limits(context->devices.devices[i]);
+        if (word_count(limits) < 2)
+            return CL_SUCCESS;
+        uint64_t limit = word_at(limits, (flags & UNRESTRICTED_SIZE_FLAG) != 0);
+        most = MAX(most, limit);
+    }
+    return !most ? CL_INVALID_VALUE : size > most ? CL_INVALID_BUFFER_SIZE : CL_SUCCESS;
+}
+
 static cl_int allocate_buffer(cl_mem buffer, void *host)
 {
+    const struct device_list *devices = &buffer->context->devices;
+    bool oversize = buffer->size > device_list_most(devices, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     if (over_memory_limit(app.link))
-        return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        return oversize ? CL_INVALID_BUFFER_SIZE : CL_MEM_OBJECT_ALLOCATION_FAILURE;
     struct message record = {
         OP_CREATE_BUFFER,
         .create_buffer = {buffer->object.id, buffer->context->object.id, buffer->flags,
-                          buffer->size},
+                          buffer->size, .accepted = true},
     };
+    if (buffer->flags & UNRESTRICTED_SIZE_FLAG)
+        record.create_buffer.origin = answers_get(&app.profile, CRANE_DRIVER_IDENTITY);
     struct message message = record;
+    message.create_buffer.accepted = buffer_limits(devices->devices[0]).size != 0;
     if (link_passes_pointers(app.link) && (app.shares_host_memory || !buffer->host))
         message.create_buffer.host = host;
     else if (host && buffer->size <= PIECE_SIZE)
         message.create_buffer.initial = (struct bytes){host, buffer->size};
 
     uint64_t shape = hash_mix(OP_CREATE_BUFFER, buffer->flags);
-    cl_int status = stream_or_ask(&message, buffer->size < LARGE_ALLOCATION ? shape : 0);
+    cl_int status =
+        stream_or_ask(&message, buffer->size < LARGE_ALLOCATION && !oversize ? shape : 0);
     if (!status)
         status = object_record(&buffer->object, &record);
     if (status || !host || message.create_buffer.host || message.create_buffer.initial.size)
@@ -135,11 +163,14 @@ static cl_mem create_buffer(cl_context context, const cl_mem_properties *propert
         return fail(errcode, CL_INVALID_CONTEXT);
     if (properties && *properties)
         return fail(errcode, CL_INVALID_PROPERTY);
+    cl_mem_flags vendor_flags = flags & UNRESTRICTED_SIZE_FLAG;
+    flags ^= vendor_flags;
     cl_int status = check_memory_flags(&flags, host, NULL);
+    flags |= vendor_flags;
+    if (!status)
+        status = size ? check_buffer_limits(context, flags, size) : CL_INVALID_BUFFER_SIZE;
     if (status)
         return fail(errcode, status);
-    if (!size || size > device_list_most(&context->devices, CL_DEVICE_MAX_MEM_ALLOC_SIZE))
-        return fail(errcode, CL_INVALID_BUFFER_SIZE);
     cl_mem buffer = memory_new(context, NULL, flags, size, host);
     if (!buffer)
         return fail(errcode, CL_OUT_OF_HOST_MEMORY);

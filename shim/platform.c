@@ -26,6 +26,10 @@ void platform_start(cl_uint device_count, const struct answers *pool)
         value = answers_get(&app.profile, answer_key(CRANE_WITHHELD_QUERIES, i));
         for (size_t j = 0; j < word_count(value); j++)
             answers_remove(&app.profile, answer_key((cl_uint)word_at(value, j), i));
+        value = answers_get(&app.profile, answer_key(CRANE_WORK_GROUP_LIMITS, i));
+        for (size_t j = 0; j < ARRAY_SIZE(device->work_group_limits); j++)
+            device->work_group_limits[j] =
+                j < word_count(value) ? word_at(value, j) : device->max_work_group;
         map_put(&app.handles, (uintptr_t)device, device);
     }
     app.device_count = device_count;

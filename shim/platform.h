@@ -15,6 +15,7 @@ struct _cl_device_id {
     size_t max_work_group, max_work_items[3];
     size_t local_memory_limit;      /* zero if the driver can be left to check */
     uint64_t first_unchecked_build; /* zero unless the app has gone, unforced, to a narrower one */
+    size_t work_group_limits[2];    /* what it runs: without a required size, and with one */
     struct device_clock clock;
 };
 

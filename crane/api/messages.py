@@ -72,11 +72,13 @@ MESSAGES = [
     Message(10, "pong", EXECUTOR, leaving=NUMBER),
 
     # Objects. The message that made a live object is its record.
+    # `origin` is the identity of the app's own driver. `accepted` says that a vendor's flags or
+    # options are known to be valid, so that another vendor's driver may go without them.
     Message(20, "create_context", EXECUTOR, id=NUMBER, devices=WORDS),
     Message(21, "create_queue", EXECUTOR, id=NUMBER, context=NUMBER, device=NUMBER,
             properties=NUMBER),
     Message(22, "create_buffer", EXECUTOR, id=NUMBER, context=NUMBER, flags=NUMBER, size=NUMBER,
-            host=POINTER, initial=BYTES),
+            host=POINTER, initial=BYTES, accepted=NUMBER, origin=BYTES),
     Message(23, "create_sub_buffer", EXECUTOR, id=NUMBER, parent=NUMBER, offset=NUMBER,
             size=NUMBER),
     Message(24, "create_image", EXECUTOR, id=NUMBER, context=NUMBER, flags=NUMBER, order=NUMBER,
@@ -85,7 +87,8 @@ MESSAGES = [
     Message(25, "create_sampler", EXECUTOR, id=NUMBER, context=NUMBER, normalized=NUMBER,
             addressing=NUMBER, filter=NUMBER),
     Message(26, "build", EXECUTOR, id=NUMBER, context=NUMBER, device=NUMBER, inputs=WORDS,
-            recipe=BYTES, driver=BYTES, native=BYTES, compiler=BYTES),
+            recipe=BYTES, driver=BYTES, native=BYTES, compiler=BYTES, accepted=NUMBER,
+            origin=BYTES),
     Message(27, "create_function", EXECUTOR, id=NUMBER, build=NUMBER, name=BYTES, arguments=NUMBER),
     Message(28, "release", EXECUTOR, ids=WORDS),
 
@@ -100,6 +103,9 @@ MESSAGES = [
     Message(35, "image_info", EXECUTOR, memory=NUMBER, param=NUMBER),
     Message(36, "check_queue_property", EXECUTOR, context=NUMBER, name=NUMBER, value=NUMBER),
     Message(37, "check_empty_map", EXECUTOR, memory=NUMBER),
+    # For a disposable process: the launch is enqueued, and stays there without ever starting.
+    Message(39, "check_launch", EXECUTOR, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,
+            size=TRIPLE, local=TRIPLE),
 
     # Commands.
     Command(40, "launch", function=NUMBER, dimensions=NUMBER, has_local=NUMBER, offset=TRIPLE,
@@ -138,7 +144,8 @@ MESSAGES = [
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
     Message(65, "clear", EXECUTOR, memory=NUMBER, offset=NUMBER, size=NUMBER),
     Message(66, "probe_launch", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE,
-            offset=TRIPLE, source=BYTES, options=BYTES, constant_sizes=WORDS, value_size=NUMBER),
+            offset=TRIPLE, source=BYTES, options=BYTES, constant_sizes=WORDS, value_size=NUMBER,
+            local=TRIPLE),
     Message(67, "settle", EXECUTOR),
     Message(68, "headroom", EXECUTOR, size=NUMBER),  # fails unless so much memory could be had
 

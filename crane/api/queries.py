@@ -161,6 +161,9 @@ OWN_KEYS = {
     "WITHHELD_QUERIES": 0xC021,  # the codes of those that such a pool leaves unanswered
     "NARROWER_DEVICE": 0xC022,  # the model that the app is on, if it is narrower than it was shown
     "FIRST_UNCHECKED_BUILD": 0xC023,  # there, builds from this id on are the shim's to check
+    # What the app's driver, or every member of its pool, really takes. Each is two words.
+    "BUFFER_LIMITS": 0xC030,  # without Intel's flag, and with it: zero if the flag is refused
+    "WORK_GROUP_LIMITS": 0xC031,  # without reqd_work_group_size, and with it
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

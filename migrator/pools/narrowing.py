@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from crane.api import queries
+from crane.migrator import limits
 from crane.migrator.compiler import Compiler
 from crane.migrator.pools import portable
 from crane.wire.codec import pack_words, unpack_words
@@ -76,6 +77,11 @@ def narrow(seen: Sequence[Device], others: Sequence[Device]) -> dict[int, bytes]
             code: _narrow(rules[code], [each.answers.get(code, b"") for each in (device, *others)])
             for code in rules.keys() & device.answers.keys()
         }
+        for query, pair in {
+            "BUFFER_LIMITS": limits.common_buffer_limits(device, others),
+            "WORK_GROUP_LIMITS": limits.common_work_group_limits([device, *others]),
+        }.items():
+            narrowed[query_code(query)] = pack_words(pair)
         packet = device.raw("COMPILER")
         compiler = Compiler.decode(packet) if packet else Compiler.implied_by(device)
         if width:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from crane.errors import CraneError
 from crane.migrator.compiler import Probe
+from crane.migrator.limits import try_buffers, try_work_groups
 from crane.migrator.pools import cache
 from crane.migrator.pools.narrowing import FORMAT_KEYS, KERNEL_LIMIT, narrow, without_fp64
 from crane.migrator.pools.pool import Member
@@ -18,19 +19,20 @@ from crane.wire.session import Session
 Acquire = Callable[[Target], Place]
 
 _DECLARED = {
-    "memory": ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE"),
-    "largest_allocation": ("DEVICE_MAX_MEM_ALLOC_SIZE",),
+    "memory": ("DEVICE_GLOBAL_MEM_SIZE", "DEVICE_MAX_MEM_ALLOC_SIZE", "BUFFER_LIMITS"),
+    "largest_allocation": ("DEVICE_MAX_MEM_ALLOC_SIZE", "BUFFER_LIMITS"),
     "local_memory": ("DEVICE_LOCAL_MEM_SIZE",),
     "work_group_size": (
         "DEVICE_MAX_WORK_GROUP_SIZE",
         "DEVICE_MAX_WORK_ITEM_SIZES",
         "KERNEL_WORK_GROUP_LIMIT",
+        "WORK_GROUP_LIMITS",
     ),
 }
 
 
 def _complete(session: Session, device: Device, index: int) -> None:
-    """Adds what only a context can tell: image formats, macros, and a simple kernel's limit."""
+    """Adds what only a context can tell: image formats, macros, and the real limits."""
     context = index + 1
     session.call(Message("create_context", id=context, devices=[index]))
     for key, (flags, type) in FORMAT_KEYS.items():
@@ -40,6 +42,10 @@ def _complete(session: Session, device: Device, index: int) -> None:
     if compiler := probe.read(device):
         device.answers[query_code("COMPILER")] = compiler.encode()
     device.answers[KERNEL_LIMIT] = probe.kernel_limit or device.raw("DEVICE_MAX_WORK_GROUP_SIZE")
+    for pair in try_buffers(session, context, [device], device.number("DEVICE_GLOBAL_MEM_SIZE")):
+        device.answers[query_code("BUFFER_LIMITS")] = pack_words(pair)
+    work_groups = try_work_groups(session, context, device)
+    device.answers[query_code("WORK_GROUP_LIMITS")] = pack_words(work_groups)
 
 
 def _look_at(target: Target, acquire: Acquire) -> list[Device]:

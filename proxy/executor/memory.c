@@ -2,7 +2,7 @@
  * Buffers and images. Access flags are the shim's to enforce: a migrator must be able to read and
  * write all of it. Only an image keeps its kernel access, on which its format may depend.
  */
-#include "proxy/executor/state.h"
+#include "proxy/executor/vendor.h"
 
 /* An extent is the region that covers the image, so an array's layers are its last dimension. */
 static cl_image_desc describe_image(const struct memory *image, cl_mem parent)
@@ -121,13 +121,20 @@ struct job *run_create_buffer(struct client *client, const struct message *messa
     if (!memory)
         return reply_made(client, message, fields->id, CL_MEM_OBJECT_ALLOCATION_FAILURE);
 
-    memory->flags |= fields->flags & CL_MEM_ALLOC_HOST_PTR;
-    cl_int status =
-        fields->initial.size
-            ? memory_create_handle(memory, CL_MEM_COPY_HOST_PTR, (void *)fields->initial.data)
-            : memory_create_handle(memory,
-                                   fields->host ? host_pointer_flags(context, fields->flags) : 0,
-                                   fields->host);
+    struct provenance from = {fields->accepted, fields->origin};
+    memory->flags |= (fields->flags & CL_MEM_ALLOC_HOST_PTR) |
+                     vendor_flags(fields->flags, context->device, from);
+    void *host = fields->initial.size ? (void *)fields->initial.data : fields->host;
+    cl_mem_flags host_flags = fields->initial.size ? CL_MEM_COPY_HOST_PTR
+                              : host               ? host_pointer_flags(context, fields->flags)
+                                                   : 0;
+    cl_int status = memory_create_handle(memory, host_flags, host);
+    /* The flag only lifts a limit, so a driver that grants the size without it has no need of it.
+     */
+    if (status == CL_INVALID_VALUE && from.accepted && memory->flags & UNRESTRICTED_SIZE_FLAG) {
+        memory->flags &= ~UNRESTRICTED_SIZE_FLAG;
+        status = memory_create_handle(memory, host_flags, host);
+    }
     return reply_made(client, message, fields->id,
                       object_add(executor, memory, fields->id, status));
 }

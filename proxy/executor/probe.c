@@ -56,9 +56,9 @@ static cl_int launch_probe(struct probe_job *job, const struct context *context,
     if (!status)
         status = set_parameters(job, context, kernel, &constants);
     if (!status)
-        status =
-            CL(clEnqueueNDRangeKernel, context->own_queue, kernel, (cl_uint)job->range.dimensions,
-               job->range.offset, job->range.size, NULL, 0, NULL, NULL);
+        status = CL(clEnqueueNDRangeKernel, context->own_queue, kernel,
+                    (cl_uint)job->range.dimensions, job->range.offset, job->range.size,
+                    job->range.local[0] ? job->range.local : NULL, 0, NULL, NULL);
     if (!status)
         status = CL(clEnqueueReadBuffer, context->own_queue, result, CL_TRUE, 0, sizeof(job->seen),
                     &job->seen, 0, NULL, NULL);

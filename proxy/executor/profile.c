@@ -1,7 +1,7 @@
 /* What a device looks like through Crane: its own answers, less whatever cannot move. */
 #include <fnmatch.h>
 
-#include "proxy/executor/state.h"
+#include "proxy/executor/opencl3.h"
 #include "queries.h"
 
 /* OpenCL 2.x requires SVM, and 3.1 requires more than Crane carries. 3.0 lets both be absent. */
@@ -45,15 +45,16 @@ static void filter_names(struct buffer *value, cl_uint param)
     value->size = kept * sizeof(*entries);
 }
 
-/* Rewrites the version in "OpenCL 2.1 ..." or "OpenCL C 3.1 ...". */
+/* Rewrites the version in "OpenCL 2.1 ..." or "OpenCL C 3.1 ...". NULL leaves a 2.x as it is. */
 static void limit_version(char *text, const char *instead_of_2)
 {
     char *number = text + strcspn(text, "123456789");
-    if (strlen(number) >= 3 && *number >= '2')
-        memcpy(number, *number == '2' ? instead_of_2 : "3.0", sizeof(char[3]));
+    const char *shown = *number == '2' ? instead_of_2 : *number > '2' ? "3.0" : NULL;
+    if (shown && strlen(number) >= 3)
+        memcpy(number, shown, sizeof(char[3]));
 }
 
-static void mask(struct buffer *value, cl_uint param)
+static void mask(struct buffer *value, const struct device *device, cl_uint param)
 {
     switch (param) {
     case CL_PLATFORM_EXTENSIONS:
@@ -66,15 +67,24 @@ static void mask(struct buffer *value, cl_uint param)
     case CL_DEVICE_OPENCL_C_ALL_VERSIONS:
         filter_names(value, param);
         break;
-    /* A 2.x driver has none of 3.0's queries, so it steps down instead. */
+    /* Apps put 3.0's queries to any device of a 3.0 platform, which one of 1.2 would refuse. */
     case CL_PLATFORM_VERSION:
     case CL_DEVICE_VERSION:
+        limit_version(value->data, device->version < 200 ? "1.2" : "3.0");
+        break;
     case CL_DEVICE_OPENCL_C_VERSION:
-        limit_version(value->data, "1.2");
+        limit_version(value->data, NULL);
+        break;
+    /* The timers came with 2.1, and ROCm's platform is of that version while its devices are not.
+     */
+    case CL_PLATFORM_HOST_TIMER_RESOLUTION:
+        if (device->version < 210)
+            memset(value->data, 0, value->size);
         break;
     case CL_PLATFORM_NUMERIC_VERSION:
     case CL_DEVICE_NUMERIC_VERSION:
-        if (value->size == sizeof(cl_version) && *(cl_version *)value->data > NEWEST_VERSION)
+        if (value->size == sizeof(cl_version) &&
+            (device->version >= 200 || *(cl_version *)value->data > NEWEST_VERSION))
             *(cl_version *)value->data = NEWEST_VERSION;
         break;
     case CL_DEVICE_EXECUTION_CAPABILITIES:
@@ -102,10 +112,12 @@ static void describe_query(struct client *client, uint64_t tag, size_t index, cl
         }
     }
     AUTO_BUFFER(value);
-    if (param < CL_DEVICE_TYPE ? READ_INFO(&value, clGetPlatformInfo, device->platform, param)
-                               : READ_INFO(&value, clGetDeviceInfo, device->id, param))
+    cl_int status = param < CL_DEVICE_TYPE
+                        ? READ_INFO(&value, clGetPlatformInfo, device->platform, param)
+                        : READ_INFO(&value, clGetDeviceInfo, device->id, param);
+    if (status && !derive_opencl3_answer(&value, device, param))
         return;
-    mask(&value, param);
+    mask(&value, device, param);
     send_answer(client, tag, answer_key(param, index), buffer_bytes(&value));
 }
 

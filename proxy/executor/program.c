@@ -1,5 +1,6 @@
 /* Builds: one recipe, made into one program for one device. A build never changes. */
 #include "proxy/executor/macros.h"
+#include "proxy/executor/vendor.h"
 
 /* Without this, nothing tells a kernel's pointers from its 8-byte values. */
 #define ARGUMENT_INFO "-cl-kernel-arg-info"
@@ -8,6 +9,7 @@ struct target {
     cl_context context;
     const struct device *device;
     struct bytes compiler;
+    struct provenance provenance;
 };
 
 static cl_program from_binary(struct target target, struct bytes binary, cl_int *status)
@@ -105,6 +107,7 @@ static cl_program link_inputs(struct target target, const struct recipe_fields *
 {
     struct buffer inputs = {0};
     struct message input;
+    target.provenance.accepted = true; /* each input has been compiled before */
     *status = CL_SUCCESS;
     for (struct bytes rest = recipe->inputs; rest.size && !*status;) {
         size_t index = inputs.size / sizeof(cl_program);
@@ -135,9 +138,8 @@ static cl_program link_inputs(struct target target, const struct recipe_fields *
     return linked;
 }
 
-/* A program comes back on most failures too, for the sake of its log. */
-static cl_program follow_recipe(struct target target, const struct recipe_fields *recipe,
-                                struct bytes ready_inputs, size_t depth, cl_int *status)
+static cl_program make_program(struct target target, const struct recipe_fields *recipe,
+                               struct bytes ready_inputs, size_t depth, cl_int *status)
 {
     cl_program program;
     switch (recipe->form) {
@@ -160,6 +162,29 @@ static cl_program follow_recipe(struct target target, const struct recipe_fields
     return program;
 }
 
+/* A program comes back on most failures too, for the sake of its log. */
+static cl_program follow_recipe(struct target target, const struct recipe_fields *recipe,
+                                struct bytes ready_inputs, size_t depth, cl_int *status)
+{
+    AUTO_FREE char *options = bytes_dup(recipe->options);
+    if (!options || options_are_foreign(options, target.device, target.provenance)) {
+        *status = !options                         ? CL_OUT_OF_HOST_MEMORY
+                  : recipe->form == FORM_LINK      ? CL_INVALID_LINKER_OPTIONS
+                  : recipe->stage == STAGE_COMPILE ? CL_INVALID_COMPILER_OPTIONS
+                                                   : CL_INVALID_BUILD_OPTIONS;
+        return NULL;
+    }
+    cl_program program = make_program(target, recipe, ready_inputs, depth, status);
+    if (!*status || !options_drop_hints(options, target.device, target.provenance))
+        return program;
+    /* Intel's CPU runtime does not build a program that has had a bad option. */
+    if (program)
+        CL(clReleaseProgram, program);
+    struct recipe_fields plain = *recipe;
+    plain.options = text_bytes(options);
+    return make_program(target, &plain, ready_inputs, depth, status);
+}
+
 /* A native binary is good only for the same driver, and only under the same macros. */
 static void add_pins(struct buffer *identity, struct target target, struct bytes recipes,
                      size_t depth)
@@ -180,7 +205,7 @@ struct build_job {
     struct job job;
     uint64_t id;
     struct target target;
-    struct buffer recipe, compiler, inputs;
+    struct buffer recipe, compiler, origin, inputs;
     struct buffer native, native_identity, identity;
     bool only_loads;
     cl_program program;
@@ -199,7 +224,7 @@ static void wait_build(struct job *base)
     job->only_loads = recipe->form == FORM_BINARY && recipe->stage == STAGE_LOAD;
     buffer_add(&job->identity, text_bytes(job->target.device->identity));
     add_pins(&job->identity, job->target, buffer_bytes(&job->recipe), 0);
-    if (job->identity.failed || job->compiler.failed) {
+    if (job->identity.failed || job->compiler.failed || job->origin.failed) {
         base->status = CL_OUT_OF_HOST_MEMORY;
         return;
     }
@@ -269,6 +294,7 @@ static void end_build(struct job *base)
     release_programs(&job->inputs);
     buffer_free(&job->recipe);
     buffer_free(&job->compiler);
+    buffer_free(&job->origin);
     buffer_free(&job->native);
     buffer_free(&job->native_identity);
     buffer_free(&job->identity);
@@ -287,10 +313,13 @@ struct job *run_build(struct client *client, const struct message *message)
     job->id = fields->id;
     buffer_add(&job->recipe, fields->recipe);
     buffer_add(&job->compiler, fields->compiler);
+    buffer_add(&job->origin, fields->origin);
     buffer_add(&job->native, fields->native);
     buffer_add(&job->native_identity, fields->driver);
-    job->target = (struct target){context->handle, device_for(executor, fields->device),
-                                  buffer_bytes(&job->compiler)};
+    job->target = (struct target){context->handle,
+                                  device_for(executor, fields->device),
+                                  buffer_bytes(&job->compiler),
+                                  {fields->accepted, buffer_bytes(&job->origin)}};
     for (size_t i = 0; i < word_count(fields->inputs); i++) {
         struct build *input = object_find(executor, word_at(fields->inputs, i), KIND_BUILD);
         if (!buffer_reserve(&job->inputs, sizeof(cl_program)))

@@ -5,6 +5,7 @@
 #include "fingerprint.cl.h"
 #include "proxy/executor/fingerprint.h"
 #include "proxy/executor/scan.h"
+#include "proxy/executor/vendor.h"
 
 /* An image is scanned as packed pixels, this many chunks at a time. */
 #define STAGED_CHUNKS 128
@@ -305,13 +306,13 @@ static cl_int build_kernel(struct scanner *scanner, const struct context *contex
     const char *source = fingerprint_cl;
     const unsigned char *code = binary.data;
     cl_device_id device = context->device->id;
-    char options[64];
+    char options[128];
     cl_int status;
     size_t largest = 1;
     CL_GET(clGetDeviceInfo, device, CL_DEVICE_MAX_WORK_GROUP_SIZE, largest);
     scanner->lanes = MIN(largest, GPU_LANES);
-    snprintf(options, sizeof(options), "-w -DLANES=%zu -DCHUNK_SIZE=%zu", scanner->lanes,
-             CHUNK_SIZE);
+    snprintf(options, sizeof(options), "-w -DLANES=%zu -DCHUNK_SIZE=%zu%s", scanner->lanes,
+             CHUNK_SIZE, options_for_large_buffers(context->device));
     scanner->program =
         binary.size ? CL(clCreateProgramWithBinary, context->handle, 1, &device, &binary.size,
                          &code, NULL, &status)

@@ -1,4 +1,4 @@
-/* Bad calls on which drivers differ, and which no ordinary message would put to the driver. */
+/* Doubtful calls on which drivers differ, and which no ordinary message would put to the driver. */
 #include "proxy/executor/state.h"
 
 struct job *run_image_info(struct client *client, const struct message *message)
@@ -40,5 +40,27 @@ struct job *run_check_empty_map(struct client *client, const struct message *mes
         CL(clEnqueueUnmapMemObject, queue, buffer->handle, mapping, 0, NULL, NULL);
         finish_queue(buffer->context, queue);
     }
+    return reply(client, message, status);
+}
+
+/*
+ * Only the driver knows how large a work-group a kernel's registers allow. The kernel has no real
+ * arguments and must not run, so it waits for an event that is never set. Failing that event would
+ * free the queue, but not every driver then holds the command back.
+ */
+struct job *run_check_launch(struct client *client, const struct message *message)
+{
+    const struct check_launch_fields *fields = &message->check_launch;
+    struct function *function = object_find(client->executor, fields->function, KIND_FUNCTION);
+    if (!function || fields->dimensions - 1 > 2)
+        return reply(client, message, function ? CL_INVALID_WORK_DIMENSION : CL_INVALID_KERNEL);
+    const struct build *build = function->build;
+    cl_int status;
+    cl_command_queue queue =
+        CL(clCreateCommandQueue, build->context->handle, build->device->id, 0, &status);
+    cl_event never = status ? NULL : CL(clCreateUserEvent, build->context->handle, &status);
+    if (!status)
+        status = CL(clEnqueueNDRangeKernel, queue, function->handle, (cl_uint)fields->dimensions,
+                    NULL, fields->size, fields->has_local ? fields->local : NULL, 1, &never, NULL);
     return reply(client, message, status);
 }

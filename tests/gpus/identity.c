@@ -28,6 +28,9 @@ static cl_int platform_info(cl_platform_id platform, cl_platform_info param, siz
         return ANSWER_TEXT(SELF.vendor);
     if (param == CL_PLATFORM_VERSION && vendor == AMD)
         return ANSWER_TEXT("OpenCL 2.1 AMD-APP (stub)");
+    if (vendor == AMD &&
+        (param == CL_PLATFORM_NUMERIC_VERSION || param == CL_PLATFORM_EXTENSIONS_WITH_VERSION))
+        return CL_INVALID_VALUE;
     return below.clGetPlatformInfo(platform, param, capacity, value, size);
 }
 
@@ -50,7 +53,8 @@ static bool is_of_opencl_3(cl_device_info param)
 static cl_int rocm_info(cl_device_id device, cl_device_info param, size_t capacity, void *value,
                         size_t *size)
 {
-    if (is_of_opencl_3(param))
+    if (is_of_opencl_3(param) || param == CL_DEVICE_MAX_NUM_SUB_GROUPS ||
+        param == CL_DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS)
         return CL_INVALID_VALUE;
     switch (param) {
     case CL_DEVICE_VERSION:

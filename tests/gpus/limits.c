@@ -3,6 +3,8 @@
  *
  * - NVIDIA's grants a buffer beyond its largest allocation, and Intel's does with a flag.
  * - NVIDIA's reports 256 as a kernel's work-group size, and AMD's as the device's. Both run 1024.
+ *   AMD's reports a kernel's required size, if it has one.
+ * - A kernel whose name starts with "heavy" needs too many registers for more than 256.
  */
 #include "tests/gpus/gpus.h"
 
@@ -27,9 +29,14 @@ static cl_int kernel_info(cl_kernel kernel, cl_device_id device, cl_kernel_work_
                           size_t capacity, void *value, size_t *size)
 {
     cl_int status = below.clGetKernelWorkGroupInfo(kernel, device, param, capacity, value, size);
-    if (!status && param == CL_KERNEL_WORK_GROUP_SIZE)
-        return ANSWER(size_t, vendor == INTEL ? TRUE_WORK_GROUP : REPORTED_WORK_GROUP);
-    return status;
+    if (status || param != CL_KERNEL_WORK_GROUP_SIZE)
+        return status;
+    size_t local[3] = {0};
+    below.clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof(local),
+                                   local, NULL);
+    if (vendor == AMD && local[0])
+        return ANSWER(size_t, local[0] * local[1] * local[2]);
+    return ANSWER(size_t, vendor == INTEL ? TRUE_WORK_GROUP : REPORTED_WORK_GROUP);
 }
 
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
@@ -46,6 +53,13 @@ static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size,
     return NULL;
 }
 
+static bool is_heavy(cl_kernel kernel)
+{
+    char name[256] = "";
+    below.clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof(name), name, NULL);
+    return vendor != INTEL && !strncmp(name, "heavy", strlen("heavy"));
+}
+
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
                      const size_t *offset, const size_t *size, const size_t *local, cl_uint count,
                      const cl_event *waits, cl_event *event)
@@ -55,6 +69,8 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint dimension
         items *= local[i];
     if (items > TRUE_WORK_GROUP)
         return CL_INVALID_WORK_GROUP_SIZE;
+    if (items > REPORTED_WORK_GROUP && is_heavy(kernel))
+        return CL_OUT_OF_RESOURCES;
     return below.clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, size, local, count,
                                         waits, event);
 }
