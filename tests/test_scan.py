@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -26,6 +27,7 @@ from tests.test_source_safety import reference_fingerprint
 
 long = pytest.mark.long
 PRINT = LIMITS["fingerprint_size"]
+KERNEL = ROOT / "proxy/executor/fingerprint.cl"
 ENDS = MIB // 2
 INVALID_VALUE, INVALID_OPERATION = -30, -59
 
@@ -53,10 +55,37 @@ def test_the_kernel_loads_whole_vectors(target, vector, word):
     command = (
         f"clang -cl-std=CL1.2 -O2 -S -o - -DLANES=32 -DCHUNK_SIZE={CHUNK_SIZE} -target {target}"
     )
-    source = ROOT / "proxy/executor/fingerprint.cl"
-    assembly = subprocess.check_output([*command.split(), source], text=True)
+    assembly = subprocess.check_output([*command.split(), KERNEL], text=True)
     assert len(re.findall(vector, assembly)) >= 3, "the data, and the key twice"
     assert not re.search(word, assembly)
+
+
+UNALIGNED = f"""
+import sys, numpy, pyopencl as cl
+source, key, data = (open(path, "rb").read() for path in sys.argv[1:])
+context = cl.Context(cl.get_platforms()[0].get_devices())
+queue, word, flags = cl.CommandQueue(context), numpy.uint64, cl.mem_flags
+options = "-DLANES=4 -DCHUNK_SIZE={CHUNK_SIZE}"
+kernel = cl.Program(context, source.decode()).build(options).fingerprint
+memory = cl.Buffer(context, flags.USE_HOST_PTR, hostbuf=memoryview(bytearray(b"." + data))[1:])
+key, results = (cl.Buffer(context, flags.COPY_HOST_PTR, hostbuf=key) for _ in range(2))
+end, zero, found = word(len(data)), word(0), bytearray(2 * {PRINT})
+kernel(queue, [4], [4], memory, zero, end, None, zero, word(2), key, None, zero, results)
+cl.enqueue_copy(queue, found, results)
+print(found.hex())
+"""
+
+
+@long
+def test_the_kernel_takes_an_apps_own_memory_at_any_alignment(lab):
+    generator = random.Random(1)
+    key, data = generator.randbytes(LIMITS["scan_key_size"]), generator.randbytes(CHUNK_SIZE + 99)
+    (lab.folder / "key").write_bytes(key)
+    (lab.folder / "data").write_bytes(data)
+    files = [KERNEL, lab.folder / "key", lab.folder / "data"]
+    found = lab.native([sys.executable, "-c", UNALIGNED, *files])
+    chunks = data[:CHUNK_SIZE], data[CHUNK_SIZE:]
+    assert bytes.fromhex(found) == b"".join(reference_fingerprint(each, key) for each in chunks)
 
 
 def cost_of_a_pause(lab, monkeypatch, gib):

@@ -188,7 +188,6 @@ static void collect_from_device(struct slice *slice)
 
 static cl_int compare(struct slice *slice, const struct compare_fields *fields)
 {
-    static const uint64_t none;
     const struct memory *memory = slice->memory;
     struct scanner *scanner = scanner_of(slice->job.client, memory->context);
     uint64_t range[] = {fields->first, fields->count};
@@ -217,8 +216,7 @@ static cl_int compare(struct slice *slice, const struct compare_fields *fields)
         return status;
     }
     slice->digest = collect_from_device;
-    status = CL(clEnqueueFillBuffer, slice->queue, scanner->results, &none, sizeof(none), 0,
-                sizeof(none), 0, NULL, NULL);
+    status = reset_results(scanner);
     struct pass pass = {.first = fields->first,
                         .count = fields->count,
                         .baseline = comparison->baseline->device,

@@ -80,6 +80,14 @@ static size_t size_of_chunks(const struct memory *memory, size_t first, size_t c
 
 /* On the device */
 
+/* The pattern is as long as a baseline's, so that preparing a scanner tries that kind of fill. */
+cl_int reset_results(const struct scanner *scanner)
+{
+    static const char zeros[FINGERPRINT_SIZE];
+    return CL(clEnqueueFillBuffer, scanner->context->own_queue, scanner->results, zeros,
+              sizeof(zeros), 0, sizeof(zeros), 0, NULL, NULL);
+}
+
 static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass)
 {
     const struct bytes arguments[] = {
@@ -365,8 +373,11 @@ static cl_int prepare_kernel(struct scanner *scanner, const struct context *cont
         context, sizeof(uint64_t) + MAX_DIFFERENCES * sizeof(struct difference), NULL, &status);
     if (status)
         return status;
-    /* The first launch may compile, and none of the app's commands should wait behind that. */
-    status = enqueue_pass(scanner, (struct pass){scanner->key, .end = SCAN_KEY_SIZE, .count = 1});
+    /* A first fill or launch may compile, and none of the app's commands should wait for that. */
+    struct pass pass = {scanner->key, .end = SCAN_KEY_SIZE, .count = 1};
+    status = reset_results(scanner);
+    if (!status)
+        status = enqueue_pass(scanner, pass);
     cl_int finished = finish_queue(context, context->own_queue);
     return status ? status : finished;
 }

@@ -3,8 +3,8 @@
 import crane
 
 
-def start_ends(lab, gib, **where):
-    app = lab.start(lab.program("ends", gib), **where)
+def start_ends(lab, gib, buffers=1, **where):
+    app = lab.start(lab.program("ends", gib, buffers), **where)
     app.expect_line("ready")
     return app
 

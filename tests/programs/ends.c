@@ -1,5 +1,6 @@
 /*
- * ends GIB: has one buffer of that size, of which it uses the first and the last 256 KiB.
+ * ends GIB [BUFFERS]: has that much memory in equal buffers, and uses the first and the last
+ * 256 KiB of one. Its kernel takes each of the others too, and leaves them as they are.
  * It prints "ready", and obeys each character of stdin with a kernel and then the line "written":
  *
  *   +  adds a step to each word of the ends
@@ -13,7 +14,8 @@
 #define END_WORDS (MIB / 4 / WORD)
 
 static const char source[] =
-    "kernel void change(global uint *data, ulong far, uint keep, uint step) {\n"
+    "kernel void change(global uint *data, ulong far, uint keep, uint step,\n"
+    "                   global uint *other) {\n"
     "    size_t i = get_global_id(0);\n"
     "    data[i] = data[i] * keep + step * (stir(i, 1) | 1);\n"
     "    data[far + i] = data[far + i] * keep + step * (stir(i, 2) | 1);\n"
@@ -21,12 +23,17 @@ static const char source[] =
 
 static cl_kernel kernel;
 static cl_uint steps;
+static cl_mem buffers[96];
+static size_t count;
 
 static void change(cl_uint keep, cl_uint step)
 {
-    SET_ARG(kernel, 2, keep);
-    SET_ARG(kernel, 3, step);
-    launch(kernel, END_WORDS);
+    for (size_t i = 0; i < count; i++) {
+        SET_ARG(kernel, 2, (cl_uint){i ? 1 : keep});
+        SET_ARG(kernel, 3, (cl_uint){i ? 0 : step});
+        SET_ARG(kernel, 4, buffers[i]);
+        launch(kernel, END_WORDS);
+    }
     CL(clFinish(queue));
     steps = steps * keep + step;
 }
@@ -44,11 +51,14 @@ static void check_end(cl_mem data, size_t first, uint32_t salt)
 
 int main(int argc, char **argv)
 {
-    size_t size = argc == 2 ? (size_t)(atof(argv[1]) * 1024) * MIB : 0;
-    if (!size)
-        fail("usage: ends GIB");
+    count = argc == 3 ? (size_t)atoi(argv[2]) : 1;
+    if (argc < 2 || argc > 3 || !count || count > COUNT(buffers))
+        fail("usage: ends GIB [BUFFERS]");
+    size_t size = (size_t)(atof(argv[1]) * 1024) / count * MIB;
     setup(source);
-    cl_mem data = MAKE(clCreateBuffer, context, CL_MEM_READ_WRITE, size, NULL);
+    for (size_t i = 0; i < count; i++)
+        buffers[i] = MAKE(clCreateBuffer, context, CL_MEM_READ_WRITE, size, NULL);
+    cl_mem data = buffers[0];
     cl_ulong far = size / WORD - END_WORDS;
     kernel = MAKE(clCreateKernel, program, "change");
     SET_ARG(kernel, 0, data);
@@ -62,6 +72,7 @@ int main(int argc, char **argv)
     check_end(data, 0, 1);
     check_end(data, far, 2);
     CL(clReleaseKernel(kernel));
-    CL(clReleaseMemObject(data));
+    for (size_t i = 0; i < count; i++)
+        CL(clReleaseMemObject(buffers[i]));
     return teardown();
 }
