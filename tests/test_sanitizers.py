@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.drivers import POCL, POCL_TWO
+from tests.drivers import NVIDIA_GPU, POCL, POCL_TWO
 from tests.harness import PROGRAMS, ROOT, ROUTES, exclusively, sampled
 
 REPORT = re.compile(r"Sanitizer|runtime error:")
@@ -81,6 +81,18 @@ def test_addresses_in_a_live_move(lab, asan, mode):
     app = lab.start(lab.program("live", mode), env=asan)
     app.expect_line("ready")
     app.move(lab.serve(env=asan), "--bandwidth", "32MB/s")
+    app.finish()
+    expect_no_reports(lab)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("route", ["shm", "direct"])
+@pytest.mark.parametrize("pinning", [{}, {"DISCRETE_NO_PINNING": 1}], ids=["pinned", "pageable"])
+def test_addresses_in_a_discrete_devices_transfers(lab, asan, pinning, route):
+    command = lab.program("large_transfers")
+    app = lab.start(command, *ROUTES[route], driver=NVIDIA_GPU, env=asan | pinning)
+    app.next_stop()
+    app.move(lab.serve(NVIDIA_GPU, env=asan | pinning))
     app.finish()
     expect_no_reports(lab)
 
