@@ -102,6 +102,7 @@ static cl_int release_queue(cl_command_queue queue)
 /* Late status. One event at a time lags, until somebody waits for it. */
 
 static _Atomic(cl_event) lagging;
+bool calls_back_early = true;
 
 struct callback {
     void(CL_CALLBACK *notify)(cl_event, cl_int, void *);
@@ -112,7 +113,7 @@ static void CL_CALLBACK call_early(cl_event event, cl_int status, void *argument
 {
     struct callback callback = *(struct callback *)argument;
     free(argument);
-    if (status == CL_COMPLETE) {
+    if (status == CL_COMPLETE && calls_back_early) {
         real.clRetainEvent(event);
         cl_event previous = atomic_exchange(&lagging, event);
         if (previous)

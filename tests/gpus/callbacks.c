@@ -57,6 +57,8 @@ static cl_int set_callback(cl_event event, cl_int status,
 void play_callbacks(cl_icd_dispatch *table)
 {
     below = *table;
-    if (vendor == NVIDIA)
-        table->clSetEventCallback = set_callback;
+    if (vendor != NVIDIA)
+        return;
+    calls_back_early = false;
+    table->clSetEventCallback = set_callback;
 }

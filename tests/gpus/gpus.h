@@ -17,6 +17,8 @@ enum vendor {
 };
 
 extern enum vendor vendor;
+/* Whether a callback runs before its event's status is brought up to date. */
+extern bool calls_back_early;
 
 /* Replies to a query as every clGet*Info does. */
 cl_int answer(const void *data, size_t length, size_t capacity, void *value, size_t *size);

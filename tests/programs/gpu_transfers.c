@@ -4,14 +4,21 @@
 #define WORDS (9 * MIB / WORD + 3)
 #define SIZE (WORDS * WORD)
 
+static const char *gate(void)
+{
+    const char *path = getenv("DISCRETE_GATE");
+    CHECK(path);
+    return path;
+}
+
 static void shut_gate(void)
 {
-    write_file(getenv("DISCRETE_GATE"), "", 0);
+    write_file(gate(), "", 0);
 }
 
 static void open_gate(void)
 {
-    CHECK(!unlink(getenv("DISCRETE_GATE")));
+    CHECK(!unlink(gate()));
 }
 
 static cl_ulong time_of(cl_event event, cl_profiling_info when)
