@@ -27,6 +27,7 @@ void *opencl_symbol(const char *name);
 #define clGetDeviceInfo DYNAMIC(clGetDeviceInfo)
 #define clGetEventInfo DYNAMIC(clGetEventInfo)
 #define clGetPlatformIDs DYNAMIC(clGetPlatformIDs)
+#define clGetPlatformInfo DYNAMIC(clGetPlatformInfo)
 #define clGetProgramBuildInfo DYNAMIC(clGetProgramBuildInfo)
 #define clGetProgramInfo DYNAMIC(clGetProgramInfo)
 #define clGetSupportedImageFormats DYNAMIC(clGetSupportedImageFormats)
