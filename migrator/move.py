@@ -266,7 +266,7 @@ class Move:
 
     def begin_commit(self) -> None:
         """The listener's last chance to call the move off."""
-        self._meter.update(phase="commit")
+        self._meter.announce("commit")
 
     def post_commit(self, prepare: bool = False) -> None:
         # A shim of the first release knows no `prepare`, and has committed already.

@@ -106,10 +106,13 @@ class Meter:
     def begin_round(self, size: int) -> None:
         self.update(round=self.progress.round + 1, bytes_in_round=size, bytes_left=size)
 
+    def announce(self, phase: str) -> None:
+        self.update(phase=phase)
+        debug(f"a move is in its {phase} phase, after {self.progress.round} rounds")
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        self.update(phase=name)
-        debug(f"a move is in its {name} phase, after {self.progress.round} rounds")
+        self.announce(name)
         with self.timed(name):
             yield
 
