@@ -49,9 +49,10 @@ class Width(NamedTuple):
         if sizes := device.sizes("DEVICE_SUB_GROUP_SIZES_INTEL"):
             return cls(min(sizes), max(sizes), vendor)
         # A driver prefers whole sub-groups, and may prefer several, so this is only a bound.
-        if multiple := device.number("DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE"):
+        # The widest is also what the executor answers for a driver that has no such query.
+        if 0 < (multiple := device.number("DEVICE_PREFERRED_WORK_GROUP_SIZE_MULTIPLE")) < _WIDEST:
             return cls(1, multiple, vendor + device.raw("PLATFORM_NAME"))
-        return cls(1, _WIDEST, device.raw("DEVICE_NAME"))
+        return cls(1, max(multiple, _WIDEST), device.raw("DEVICE_NAME"))
 
     def covers(self, other: "Width") -> bool:
         """Whether a kernel that is right on the other is right on this."""

@@ -52,7 +52,8 @@ DEVICES = {
     "xe2": device(VENDOR=b"Intel", SUB_GROUP_SIZES_INTEL=[16, 32]),
     "mali": device(VENDOR=b"ARM", PREFERRED_WORK_GROUP_SIZE_MULTIPLE=16),
     "adreno": device(VENDOR=b"QUALCOMM", PREFERRED_WORK_GROUP_SIZE_MULTIPLE=128),
-    "silent": device(),
+    "adreno2": device(VENDOR=b"QUALCOMM", NAME=b"c", PREFERRED_WORK_GROUP_SIZE_MULTIPLE=128),
+    "silent": device(NAME=b"d"),
     "mute": device(NAME=b"b"),
 }
 
