@@ -182,9 +182,9 @@ def test_the_reserve_grows_with_the_apps_on_the_host():
 
 
 @pytest.mark.parametrize(
-    ("left", "apps", "probes"), [(1, 4, True), (30, 32, False), (99, 32, True)]
+    ("left", "apps", "probes"), [(1, 1, False), (3, 4, True), (30, 32, False), (99, 32, True)]
 )
-def test_only_a_crowd_that_is_short_of_time_forgoes_the_macro_probe(left, apps, probes):
+def test_the_macro_probe_is_forgone_only_when_it_would_miss_the_deadline(left, apps, probes):
     assert Budget(0, left, MIB, apps).allows_macro_probe == probes
 
 

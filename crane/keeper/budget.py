@@ -58,8 +58,9 @@ class Budget(NamedTuple):
     @property
     def allows_macro_probe(self) -> bool:
         """In a suspend. A few compilers fit the reserve, and many would starve the host."""
-        spare = self.for_moving - self._transfer
-        return self.apps <= WINDOW or spare >= PROBE_SECONDS * self.apps
+        if self.apps <= WINDOW:
+            return self.left > PROBE_SECONDS
+        return self.for_moving - self._transfer >= PROBE_SECONDS * self.apps
 
     @property
     def allows_waiting(self) -> bool:
