@@ -85,7 +85,7 @@ static void wait_for_earlier_reads(const struct command *command)
 {
     bool ordered = command->message.op == OP_READ && queue_in_order(command->queue);
     for (cl_event read; (read = reads_find(&command->host, ordered ? command->queue : NULL));) {
-        if (wait_for_events(1, &read) && app.link->channel->broken)
+        if (wait_for_events(1, &read) && !app.link->direct && app.link->channel->broken)
             return;
     }
 }

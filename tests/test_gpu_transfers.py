@@ -46,6 +46,11 @@ def test_a_transfer_behind_a_kernel_holds_up_no_other_queue(lab, env, route):
     assert not logged(env)["pageable"]
 
 
+@pytest.mark.parametrize("route", sampled(ROUTES, "direct"))
+def test_a_transfer_follows_a_read_that_has_failed(lab, route):
+    start(lab, {"DISCRETE_FAILS": lab.folder / "fails"}, "failed", route).finish()
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("pinning", [{}, {"DISCRETE_NO_PINNING": 1}], ids=["pinned", "pageable"])

@@ -18,7 +18,7 @@ from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, unpack_words
 from crane.wire.place import Origin
 from crane.wire.session import Session
-from tests.drivers import DISCRETE, HOLLOW, POCL, RUSTICL
+from tests.drivers import DISCRETE, HOLLOW, NVIDIA_GPU, POCL, RUSTICL
 from tests.harness import MIB, ROOT, sampled
 from tests.harness.ends import move_with_a_last_write, order, start_ends
 from tests.harness.process import kill
@@ -187,6 +187,38 @@ def test_a_change_between_the_scan_and_the_read_and_another_after(
     app.finish()
     assert not pending
     assert report.bytes_sent == (ENDS if changes == "+0" else 2 * ENDS)
+
+
+def start_on_a_failing_gpu(lab):
+    """Gives the app, and the file that names what fails."""
+    fails = lab.folder / "fails"
+    return start_ends(lab, 4 / 1024, on=lab.serve(NVIDIA_GPU, env={"DISCRETE_FAILS": fails})), fails
+
+
+def test_a_comparison_that_did_not_run_is_not_taken_for_no_change(lab):
+    app, fails = start_on_a_failing_gpu(lab)
+    with pytest.raises(crane.CraneError, match="could not be read"):
+        move_with_a_last_write(
+            app, lab.serve(POCL), lambda: fails.write_text("fingerprint"), fails.unlink
+        )
+    app.finish()
+
+
+@long
+def test_a_baseline_that_was_not_written_is_not_trusted(lab):
+    """Such a baseline still says zeros, and the source goes back to those."""
+    app, fails = start_on_a_failing_gpu(lab)
+    source, pending = app.workers(), ["0"]
+    fails.write_text("baseline")
+
+    def listen(now):
+        if now.phase == "pause" and pending:
+            order(app, pending.pop())
+
+    crane.migrate(app.name, lab.serve(POCL).address, progress=listen)
+    kill(source)
+    app.finish()
+    assert not pending
 
 
 @pytest.mark.parametrize(

@@ -59,23 +59,25 @@ static cl_int start_on_host(struct baseline *baseline)
     return CL_SUCCESS;
 }
 
-static cl_int start_on_device(struct baseline *baseline, const struct context *context)
+static cl_int start_on_device(struct baseline *baseline, struct slice *slice)
 {
+    const struct context *context = slice->memory->context;
     size_t size = baseline->chunks * FINGERPRINT_SIZE, last = size - FINGERPRINT_SIZE;
     cl_int status;
     baseline->device = CL(clCreateBuffer, context->handle, CL_MEM_READ_ONLY, size, NULL, &status);
     if (!status)
         status = CL(clEnqueueFillBuffer, context->own_queue, baseline->device, baseline->zeros[0],
-                    FINGERPRINT_SIZE, 0, size, 0, NULL, NULL);
+                    FINGERPRINT_SIZE, 0, size, 0, NULL, add_event(&slice->events));
     if (!status)
         status = CL(clEnqueueFillBuffer, context->own_queue, baseline->device, baseline->zeros[1],
-                    FINGERPRINT_SIZE, last, FINGERPRINT_SIZE, 0, NULL, NULL);
+                    FINGERPRINT_SIZE, last, FINGERPRINT_SIZE, 0, NULL, add_event(&slice->events));
     return status;
 }
 
 /* A sink starts with zeros. */
-static cl_int add_baseline(struct scanner *scanner, const struct memory *memory, struct bytes zeros)
+static cl_int add_baseline(struct scanner *scanner, struct slice *slice, struct bytes zeros)
 {
+    const struct memory *memory = slice->memory;
     if (zeros.size != 2 * FINGERPRINT_SIZE)
         return CL_INVALID_VALUE;
     struct baseline *baseline = calloc(1, sizeof(*baseline));
@@ -83,8 +85,7 @@ static cl_int add_baseline(struct scanner *scanner, const struct memory *memory,
         return CL_OUT_OF_HOST_MEMORY;
     baseline->chunks = chunk_count(memory);
     memcpy(baseline->zeros, zeros.data, zeros.size);
-    cl_int status =
-        scanner->kernel ? start_on_device(baseline, memory->context) : start_on_host(baseline);
+    cl_int status = scanner->kernel ? start_on_device(baseline, slice) : start_on_host(baseline);
     if (!status && !map_put(&scanner->baselines, (uintptr_t)memory, baseline))
         status = CL_OUT_OF_HOST_MEMORY;
     if (status)
@@ -200,7 +201,7 @@ static cl_int compare(struct slice *slice, const struct compare_fields *fields)
         return CL_INVALID_VALUE;
     cl_int status = map_get(&scanner->baselines, (uintptr_t)memory)
                         ? CL_SUCCESS
-                        : add_baseline(scanner, memory, fields->zeros);
+                        : add_baseline(scanner, slice, fields->zeros);
     if (status)
         return status;
     struct comparison *comparison = slice->argument = malloc(sizeof(*comparison));
@@ -216,7 +217,7 @@ static cl_int compare(struct slice *slice, const struct compare_fields *fields)
         return status;
     }
     slice->digest = collect_from_device;
-    status = reset_results(scanner);
+    status = reset_results(scanner, &slice->events);
     struct pass pass = {.first = fields->first,
                         .count = fields->count,
                         .baseline = comparison->baseline->device,
@@ -243,6 +244,7 @@ static void wait_note(struct job *base)
     const struct note_job *job = (struct note_job *)base;
     const struct context *context = ((struct memory *)base->subject)->context;
     const char *next = job->fingerprints.data;
+    struct buffer events = {0};
     for (size_t i = 0; i < word_count(job->ranges) && !base->status; i += 2) {
         size_t offset = word_at(job->ranges, i) * FINGERPRINT_SIZE;
         size_t size = word_at(job->ranges, i + 1) * FINGERPRINT_SIZE;
@@ -250,11 +252,14 @@ static void wait_note(struct job *base)
             memcpy(job->baseline->host + offset, next, size);
         else
             base->status = CL(clEnqueueWriteBuffer, context->own_queue, job->baseline->device,
-                              CL_FALSE, offset, size, next, 0, NULL, NULL);
+                              CL_FALSE, offset, size, next, 0, NULL, add_event(&events));
         next += size;
     }
-    cl_int finished = job->baseline->host ? CL_SUCCESS : finish_queue(context, context->own_queue);
-    base->status = base->status ? base->status : finished;
+    /* With no room for its event, a write may still be using the message. */
+    if (events.failed)
+        finish_queue(context, context->own_queue);
+    cl_int written = await_results(&events);
+    base->status = base->status ? base->status : written;
 }
 
 static void end_note(struct job *job)

@@ -81,14 +81,14 @@ static size_t size_of_chunks(const struct memory *memory, size_t first, size_t c
 /* On the device */
 
 /* The pattern is as long as a baseline's, so that preparing a scanner tries that kind of fill. */
-cl_int reset_results(const struct scanner *scanner)
+cl_int reset_results(const struct scanner *scanner, struct buffer *events)
 {
     static const char zeros[FINGERPRINT_SIZE];
     return CL(clEnqueueFillBuffer, scanner->context->own_queue, scanner->results, zeros,
-              sizeof(zeros), 0, sizeof(zeros), 0, NULL, NULL);
+              sizeof(zeros), 0, sizeof(zeros), 0, NULL, add_event(events));
 }
 
-static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass)
+static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass, struct buffer *events)
 {
     const struct bytes arguments[] = {
         {&pass.data, sizeof(cl_mem)},
@@ -108,13 +108,13 @@ static cl_int enqueue_pass(const struct scanner *scanner, struct pass pass)
         status = CL(clSetKernelArg, scanner->kernel, i, arguments[i].size, arguments[i].data);
     return status ? status
                   : CL(clEnqueueNDRangeKernel, scanner->context->own_queue, scanner->kernel, 1,
-                       NULL, &items, &scanner->lanes, 0, NULL, NULL);
+                       NULL, &items, &scanner->lanes, 0, NULL, add_event(events));
 }
 
 static cl_int enqueue_scan(struct slice *slice, const struct scanner *scanner, struct pass pass,
                            void *results)
 {
-    cl_int status = enqueue_pass(scanner, pass);
+    cl_int status = enqueue_pass(scanner, pass, &slice->events);
     return status ? status
                   : enqueue_bytes(slice, scanner->results, pass.count * FINGERPRINT_SIZE, results,
                                   false);
@@ -132,7 +132,7 @@ static cl_int stage(struct slice *slice, struct scanner *scanner, size_t first, 
     while (offset < end && !status) {
         size_t origin[3], region[3], size = image_box(image, offset, end - offset, origin, region);
         status = CL(clEnqueueCopyImageToBuffer, slice->queue, image->handle, scanner->staging,
-                    origin, region, *staged, 0, NULL, NULL);
+                    origin, region, *staged, 0, NULL, add_event(&slice->events));
         offset += size;
         *staged += size;
     }
@@ -144,7 +144,7 @@ cl_int scan_range_on_device(struct slice *slice, struct scanner *scanner, struct
     pass.data = slice->memory->handle;
     pass.end = slice->memory->size;
     if (slice->memory->type == CL_MEM_OBJECT_BUFFER)
-        return enqueue_pass(scanner, pass);
+        return enqueue_pass(scanner, pass, &slice->events);
     cl_int status = CL_SUCCESS;
     for (size_t end = pass.first + pass.count; pass.first < end && !status;
          pass.first += STAGED_CHUNKS) {
@@ -154,7 +154,7 @@ cl_int scan_range_on_device(struct slice *slice, struct scanner *scanner, struct
         status = stage(slice, scanner, pass.first, pass.count, &staged);
         pass.data = scanner->staging;
         if (!status)
-            status = enqueue_pass(scanner, pass);
+            status = enqueue_pass(scanner, pass, &slice->events);
     }
     return status;
 }
@@ -225,7 +225,7 @@ static cl_int scan_in_place(struct slice *slice, struct bytes ranges)
     if (slice->input.failed)
         return CL_OUT_OF_HOST_MEMORY;
     return CL(clEnqueueNativeKernel, slice->queue, hash_in_place, &arguments, sizeof(arguments), 1,
-              &slice->memory->handle, &place, 0, NULL, NULL);
+              &slice->memory->handle, &place, 0, NULL, add_event(&slice->events));
 }
 
 static void hash_staging(struct slice *slice)
@@ -375,11 +375,12 @@ static cl_int prepare_kernel(struct scanner *scanner, const struct context *cont
         return status;
     /* A first fill or launch may compile, and none of the app's commands should wait for that. */
     struct pass pass = {scanner->key, .end = SCAN_KEY_SIZE, .count = 1};
-    status = reset_results(scanner);
+    struct buffer events = {0};
+    status = reset_results(scanner, &events);
     if (!status)
-        status = enqueue_pass(scanner, pass);
-    cl_int finished = finish_queue(context, context->own_queue);
-    return status ? status : finished;
+        status = enqueue_pass(scanner, pass, &events);
+    cl_int ran = await_results(&events);
+    return status ? status : ran;
 }
 
 static void wait_prepare(struct job *base)

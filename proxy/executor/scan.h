@@ -45,7 +45,7 @@ size_t chunks_in_ranges(const struct memory *memory, struct bytes ranges);
 
 struct scanner *scanner_of(const struct client *client, const struct context *context);
 /* Zeroes the kernel's count of differences. */
-cl_int reset_results(const struct scanner *scanner);
+cl_int reset_results(const struct scanner *scanner, struct buffer *events);
 /* Runs the kernel over a range of the slice's allocation, with the baseline and limit of `pass`. */
 cl_int scan_range_on_device(struct slice *slice, struct scanner *scanner, struct pass pass);
 /* Has slice->result get the fingerprints of the ranges, perhaps by setting slice->digest. */

@@ -6,10 +6,10 @@
 static void wait_slice(struct job *job)
 {
     struct slice *slice = (struct slice *)job;
-    cl_int unloaded = unload_reads(&slice->pinned);
+    cl_int unloaded = unload_reads(&slice->pinned), ran = await_results(&slice->events);
     cl_int status =
         slice->done ? await_event(slice->done) : finish_queue(slice->memory->context, slice->queue);
-    job->status = job->status ? job->status : unloaded ? unloaded : status;
+    job->status = job->status ? job->status : unloaded ? unloaded : ran ? ran : status;
     if (!job->status && slice->digest)
         slice->digest(slice);
 }
@@ -238,7 +238,7 @@ static cl_int clear(struct slice *slice, size_t offset, size_t size)
     size_t end = offset + size;
     size_t filled = memory->type == CL_MEM_OBJECT_BUFFER ? size - size % sizeof(zeros) : 0;
     cl_int status = filled ? CL(clEnqueueFillBuffer, slice->queue, memory->handle, &zeros,
-                                sizeof(zeros), offset, filled, 0, NULL, NULL)
+                                sizeof(zeros), offset, filled, 0, NULL, add_event(&slice->events))
                            : CL_SUCCESS;
     size_t step = MIN(size - filled, PART_SIZE);
     if (!step)

@@ -14,6 +14,7 @@ struct slice {
     cl_command_queue queue;
     uint64_t settles; /* the app's commands up to this version precede it */
     cl_event done;
+    struct buffer events; /* for add_event */
     struct buffer input, result, staging;
     struct staging pinned;
     /* If set, it makes the result once the commands have succeeded. It runs with no lock. */

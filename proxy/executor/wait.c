@@ -20,6 +20,27 @@ cl_int await_result(cl_event event)
     return status < 0 ? status : waited;
 }
 
+cl_event *add_event(struct buffer *events)
+{
+    buffer_add_word(events, 0);
+    return events->failed ? NULL : (cl_event *)(events->data + events->size) - 1;
+}
+
+cl_int await_results(struct buffer *events)
+{
+    cl_int status = events->failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
+    for (size_t i = 0; i < events->size / sizeof(cl_event); i++) {
+        cl_event event = ((cl_event *)events->data)[i];
+        if (!event)
+            continue;
+        cl_int result = await_result(event);
+        status = status ? status : result;
+        CL(clReleaseEvent, event);
+    }
+    buffer_free(events);
+    return status;
+}
+
 /* rusticl 22's clFinish waits only for commands that have not been flushed. */
 cl_int finish_queue(const struct context *context, cl_command_queue queue)
 {

@@ -29,4 +29,5 @@ void play_vendor(const char *name, cl_icd_dispatch *table)
     play_options(table);
     play_callbacks(table);
     play_transfers(table);
+    play_failures(table);
 }

@@ -35,3 +35,4 @@ void play_limits(cl_icd_dispatch *table);
 void play_options(cl_icd_dispatch *table);
 void play_callbacks(cl_icd_dispatch *table);
 void play_transfers(cl_icd_dispatch *table);
+void play_failures(cl_icd_dispatch *table);

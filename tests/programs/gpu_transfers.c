@@ -102,6 +102,23 @@ static void blocked(void)
     verify_and_release("data", data);
 }
 
+/* A read that has returned goes on to fail, and a write from the same memory follows it. */
+static void failed(void)
+{
+    cl_command_queue other = make_queue(0);
+    struct buffer data = make_buffer(0, PAGE, 1);
+    cl_event read;
+
+    write_file(getenv("DISCRETE_FAILS"), "read", strlen("read"));
+    CL(clEnqueueReadBuffer(other, data.mem, CL_FALSE, 0, PAGE * WORD, data.model, 0, NULL, &read));
+    CHECK(!unlink(getenv("DISCRETE_FAILS")));
+    CL(clEnqueueWriteBuffer(queue, data.mem, CL_FALSE, 0, PAGE * WORD, data.model, NO_EVENTS));
+    CHECK(clWaitForEvents(1, &read) && status_of(read) == CL_OUT_OF_RESOURCES);
+    CL(clReleaseEvent(read));
+    verify_and_release("data", data);
+    CL(clReleaseCommandQueue(other));
+}
+
 /* The first look at each event finds it unfinished. */
 static void polled(void)
 {
@@ -150,9 +167,11 @@ int main(int argc, char **argv)
         queued();
     else if (!strcmp(mode, "blocked"))
         blocked();
+    else if (!strcmp(mode, "failed"))
+        failed();
     else if (!strcmp(mode, "polled"))
         polled();
     else
-        fail("usage: %s stream|queued|blocked|polled", argv[0]);
+        fail("usage: %s stream|queued|blocked|failed|polled", argv[0]);
     return teardown();
 }
