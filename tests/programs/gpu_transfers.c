@@ -107,11 +107,13 @@ static void failed(void)
 {
     cl_command_queue other = make_queue(0);
     struct buffer data = make_buffer(0, PAGE, 1);
+    const char *fails = getenv("DISCRETE_FAILS");
     cl_event read;
 
-    write_file(getenv("DISCRETE_FAILS"), "read", strlen("read"));
+    CHECK(fails);
+    write_file(fails, "read", strlen("read"));
     CL(clEnqueueReadBuffer(other, data.mem, CL_FALSE, 0, PAGE * WORD, data.model, 0, NULL, &read));
-    CHECK(!unlink(getenv("DISCRETE_FAILS")));
+    CHECK(!unlink(fails));
     CL(clEnqueueWriteBuffer(queue, data.mem, CL_FALSE, 0, PAGE * WORD, data.model, NO_EVENTS));
     CHECK(clWaitForEvents(1, &read) && status_of(read) == CL_OUT_OF_RESOURCES);
     CL(clReleaseEvent(read));
