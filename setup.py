@@ -20,11 +20,11 @@ from crane.selfcheck import programs  # noqa: E402
 GENERATED = "build/generated"
 PROGRAMS = Path("tests/programs")
 CORE = [
-    "crane/wire/util/*.c",
+    "crane/base/*.c",
     "crane/wire/codec.c",
-    "crane/wire/ring.c",
+    "crane/wire/transport/ring.c",
     "crane/wire/channel.c",
-    "crane/wire/local.c",
+    "crane/wire/transport/local.c",
     f"{GENERATED}/layouts.c",
 ]
 LIBRARY = ["-shared", "-Wl,-Bsymbolic,-z,defs,-z,nodelete,--gc-sections"]
@@ -35,10 +35,15 @@ PRODUCTS = {
         [*CORE, "shim/**/*.c", f"{GENERATED}/dispatch.c"],
         [*LIBRARY, f"-Wl,--version-script={GENERATED}/shim.map"],
     ),
-    "libcrane-executor.so": ([*CORE, "proxy/executor/*.c"], LIBRARY),
+    "libcrane-executor.so": ([*CORE, "proxy/executor/**/*.c"], LIBRARY),
     "libcrane-wire.so": ([*CORE, "crane/wire/blocking.c"], LIBRARY),
     "libcrane-bridge.so": (
-        [*CORE, "crane/wire/bridge.c", "crane/wire/curve.c", "crane/wire/mirror.c"],
+        [
+            *CORE,
+            "crane/wire/transport/bridge.c",
+            "crane/wire/transport/curve.c",
+            "crane/wire/transport/mirror.c",
+        ],
         [*LIBRARY, "-lzmq"],
     ),
     "libcrane-preload.so": (["crane/preload.c"], LIBRARY),
@@ -84,7 +89,7 @@ class Compiler:
         self.objects = Path("build/objects", digest)
         self.headers_changed = max(
             path.stat().st_mtime
-            for folder in ("crane/wire", "shim", "proxy", GENERATED)
+            for folder in ("crane/base", "crane/wire", "shim", "proxy", GENERATED)
             for path in Path(folder).rglob("*.h")
         )
 
@@ -184,7 +189,7 @@ class BuildNative(Command):
         folder = Path("crane/lib") if self.editable_mode else self.into
         folder.mkdir(parents=True, exist_ok=True)
         generate(Path(GENERATED))
-        embed_kernel(Path("proxy/executor/fingerprint.cl"))
+        embed_kernel(Path("proxy/executor/migration/fingerprint.cl"))
         compiler = Compiler()
         for name, (patterns, flags) in PRODUCTS.items():
             compiler.build_product(folder / name, patterns, flags)

@@ -9,19 +9,19 @@ import os as _os
 __version__ = "0.1.0"
 
 if _os.environ.get("CRANE_BUG_LOG"):
-    from crane import log as _log
+    from crane.base import log as _log
 
     _log.record_uncaught()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from crane.base.errors import CraneError, DoesNotFit, Unreachable, UsageError
     from crane.client.checkpoints import CheckpointReport, checkpoint
     from crane.client.hosts import AppInfo, DeviceInfo, drain, list_apps, list_devices, undo_drain
     from crane.client.launching import Job, launch
     from crane.client.moving import migrate, resume, suspend
-    from crane.errors import CraneError, DoesNotFit, Unreachable, UsageError
-    from crane.migrator.drain import DrainReport, Fate
     from crane.migrator.report import Choice, Progress, Report
+    from crane.scheduler.drain import DrainReport, Fate
     from crane.selfcheck.run import selftest
 
 __all__ = [
@@ -51,13 +51,13 @@ __all__ = [
 ]
 
 _MODULES = (
-    "errors",
+    "base.errors",
     "migrator.report",
     "client.moving",
     "client.hosts",
     "client.launching",
     "client.checkpoints",
-    "migrator.drain",
+    "scheduler.drain",
     "selfcheck.run",
 )
 

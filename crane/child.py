@@ -6,9 +6,9 @@ import sys
 import zlib
 from collections.abc import Sequence
 
-from crane.errors import CraneError
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.proxy.drivers import PRELOAD, SHIM, environment_without_shim
-from crane.wire import paths
 
 _ANY_ORDER = "verify_asan_link_order=0"
 
@@ -33,7 +33,7 @@ def write_vendors(folder: str) -> str:
 
 
 def shim_variables(libraries: list[str], options: str) -> dict[str, str]:
-    """These stay good across a reboot. With no keeper named, the shim starts its own."""
+    """These stay good across a reboot. With no supervisor named, the shim starts its own."""
     vendors = f"{paths.state()}/{_vendors_name()}"
     os.makedirs(vendors, 0o700, exist_ok=True)
     return _variables("", vendors, libraries, options)
@@ -43,7 +43,7 @@ def _vendors_name() -> str:
     return f"vendors-{zlib.crc32(os.fsencode(paths.library(SHIM))):08x}"
 
 
-def _variables(keeper: str, folder: str, libraries: list[str], options: str) -> dict[str, str]:
+def _variables(supervisor: str, folder: str, libraries: list[str], options: str) -> dict[str, str]:
     """Every loader obeys OCL_ICD_VENDORS. The preload is for an app that changes or clears it."""
     native, vendors, preload = (
         environment_without_shim(),
@@ -55,7 +55,7 @@ def _variables(keeper: str, folder: str, libraries: list[str], options: str) -> 
         "CRANE_VENDORS": vendors,
         "CRANE_APP_VENDORS": native.get("OCL_ICD_VENDORS", ""),
         "CRANE_DRIVERS": os.pathsep.join(libraries),
-        "CRANE_KEEPER": keeper,
+        "CRANE_KEEPER": supervisor,
         "CRANE_PYTHON": sys.executable,
         "CRANE_OPTIONS": options,
     }
@@ -71,14 +71,16 @@ def _variables(keeper: str, folder: str, libraries: list[str], options: str) -> 
 
 
 def environment(
-    keeper: str, libraries: list[str], options: str, vendors: str = ""
+    supervisor: str, libraries: list[str], options: str, vendors: str = ""
 ) -> dict[str, str]:
     variables = environment_without_shim()
     # In the C locale, Python has set this for itself.
     with open("/proc/self/environ", "rb") as initial:
         if b"\0LC_CTYPE=" not in b"\0" + initial.read():
             variables.pop("LC_CTYPE", None)
-    variables |= _variables(keeper, vendors or paths.runtime(_vendors_name()), libraries, options)
+    variables |= _variables(
+        supervisor, vendors or paths.runtime(_vendors_name()), libraries, options
+    )
     if PRELOAD not in variables.get("LD_PRELOAD", ""):
         variables.pop("OCL_ICD_FILENAMES", None)
     return variables

@@ -12,17 +12,18 @@ from dataclasses import dataclass
 
 import crane
 from crane import loader
+from crane.apps.capabilities import no_such_device
+from crane.base import paths
+from crane.base.errors import CraneError
+from crane.base.units import format_duration
 from crane.criu import engine
-from crane.errors import CraneError
-from crane.migrator.pools import settings
 from crane.proxy import drivers, spawn
+from crane.scheduler.pools import settings
 from crane.slurm import commands
-from crane.units import format_duration
-from crane.wire import keys, paths
+from crane.wire import keys
 from crane.wire.address import LOCAL, Host
 from crane.wire.host import request
 from crane.wire.native import load
-from crane.wire.profile import no_such_device
 
 PATIENCE_SECONDS = 120
 

@@ -7,9 +7,9 @@ neither an .icd file for it nor a loader.
 import ctypes
 import os
 
-from crane.errors import CraneError
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.proxy import drivers
-from crane.wire import paths
 
 LOADER = "libOpenCL.so.1"
 _VENDORS = {"nvidia": "libnvidia-opencl.so.1", "amd": "libamdocl64.so"}

@@ -16,8 +16,8 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "crane/wire/util/bytes.h"
-#include "crane/wire/util/system.h"
+#include "crane/base/bytes.h"
+#include "crane/base/system.h"
 
 /* The first says that a process is under Crane. It is empty in Crane's own. */
 static const char *const kept_names[] = {

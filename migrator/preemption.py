@@ -9,12 +9,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from crane.errors import CraneError, printable
-from crane.migrator import detour
-from crane.migrator.control import Status
-from crane.wire import paths, unix
+from crane.apps import cordon
+from crane.apps.control import Status
+from crane.base import paths
+from crane.base.errors import CraneError, printable
 from crane.wire.address import LOCAL, Host
 from crane.wire.host import request
+from crane.wire.transport import unix
 
 POLL_SECONDS = 2
 
@@ -40,19 +41,19 @@ def _accept(listener: socket.socket, cancel: Cancel) -> None:
 
 def _is_draining(host: Host) -> bool:
     if host == LOCAL:
-        return bool((closed := detour.current()) and closed.deadline is not None)
+        return bool((closed := cordon.current()) and closed.deadline is not None)
     with suppress(CraneError):
         return any(device["draining"] for device in request(host, "devices", POLL_SECONDS))
     return False
 
 
 def _watch_hosts(status: Status, destination: Host, cancel: Cancel, over: threading.Event) -> None:
-    """No notice reaches an app from a host at which it has yet to arrive, nor one with no keeper
+    """No notice reaches an app from a host at which it has yet to arrive, nor one with no supervisor
     while it is being moved."""
     while not over.wait(POLL_SECONDS):
         hosts = [destination]
-        if status.state != "suspended" and not unix.is_served(status.origin.keeper):
-            hosts.append(status.place.target.host)
+        if status.state != "suspended" and not unix.is_served(status.config.supervisor):
+            hosts.append(status.location.target.host)
         if host := next(filter(_is_draining, hosts), None):
             cancel(f"{host} is being drained.")
 
@@ -60,7 +61,7 @@ def _watch_hosts(status: Status, destination: Host, cancel: Cancel, over: thread
 @contextmanager
 def preemptible(status: Status, destination: Host, cancel: Cancel) -> Iterator[None]:
     """For the migrator that holds the app. `cancel` gets the reason, on another thread."""
-    path, over = _path(status.origin.name), threading.Event()
+    path, over = _path(status.config.name), threading.Event()
     paths.remove(path)
     listener = unix.listen(path)
     ours = os.stat(path)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from crane.migrator.control import Control
+from crane.apps.control import Control
 from crane.wire.codec import Message, unpack_words
 
 

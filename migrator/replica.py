@@ -3,16 +3,16 @@
 from collections import defaultdict
 from itertools import groupby
 
-from crane.errors import CraneError, DoesNotFit, Unreachable
-from crane.migrator.fit import BeyondLimit, Fit, driver_failure
-from crane.migrator.history import History
-from crane.migrator.launches import Doubt, Trial
+from crane.apps.session import Reply, Session
+from crane.base.errors import CraneError, DoesNotFit, Unreachable
+from crane.migrator.compat.fit import BeyondLimit, Fit, driver_failure
+from crane.migrator.compat.history import History
+from crane.migrator.compat.launches import Excess, Trial
+from crane.migrator.compat.width import WidthCheck
+from crane.migrator.preflight import Preflight
 from crane.migrator.records import Changes, Records, allocation_size
-from crane.migrator.rehearsal import Rehearsal
-from crane.migrator.width import WidthCheck
 from crane.proxy.disposable import CONTEXT
 from crane.wire.codec import Message, decode_all
-from crane.wire.session import Reply, Session
 
 _MEMORY = ("create_buffer", "create_sub_buffer", "create_image")
 _USES = ("usage", "sub_group_query")
@@ -28,7 +28,7 @@ def _for_disposable(request: Message) -> Message:
 
 class Replica:
     def __init__(
-        self, records: Records, end: Rehearsal, fit: Fit, width: WidthCheck, history: History
+        self, records: Records, end: Preflight, fit: Fit, width: WidthCheck, history: History
     ) -> None:
         self._records = records
         self._end, self._session = end, end.session
@@ -58,7 +58,7 @@ class Replica:
         for use in uses:
             trials += self._fit.check_use(use)
         self._try(trials)
-        self._settle([doubt for use in uses for doubt in self._fit.doubts(use)])
+        self._settle([excess for use in uses for excess in self._fit.excesses(use)])
         self._cold += [record for record in changes.made if record.op == "usage"]
         self._make([record for record in changes.made if record.op in _MEMORY])
 
@@ -87,7 +87,7 @@ class Replica:
 
     def _rehearse(self, requests: list[Message]) -> list[Reply]:
         """A destination in the app's own process compiles only what another has lived through."""
-        if self._session.place.route != "direct":
+        if self._session.location.route != "direct":
             return []
         replies: list[Reply] = []
         for index, group in groupby(requests, self._device_of):
@@ -109,28 +109,28 @@ class Replica:
         replies = self._session.call_each(trial.request for trial in trials)
         for trial, reply in zip(trials, replies, strict=True):
             if not trial.passes(reply):
-                raise DoesNotFit(f"{trial.objection} Choose another device.")
+                raise DoesNotFit(f"{trial.rejection} Choose another device.")
 
-    def _settle(self, doubts: list[Doubt]) -> None:
+    def _settle(self, excesses: list[Excess]) -> None:
         """The device's own report stands unless its driver accepts the launch."""
         live = self._records.live
-        by_build: dict[int, list[Doubt]] = defaultdict(list)
-        for doubt in doubts:
-            by_build[live[doubt.function].build].append(doubt)
+        by_build: dict[int, list[Excess]] = defaultdict(list)
+        for excess in excesses:
+            by_build[live[excess.function].build].append(excess)
         for id, group in by_build.items():
-            functions = dict.fromkeys(doubt.function for doubt in group)
+            functions = dict.fromkeys(excess.function for excess in group)
             requests = [live[id], *(live[function] for function in functions)]
-            verdicts = []
-            for doubt in group:
-                requests += doubt.requests
-                verdicts.append(len(requests) - 1)
+            checks = []
+            for excess in group:
+                requests += excess.requests
+                checks.append(len(requests) - 1)
             copies = map(_for_disposable, requests)
             replies = self._end.is_possible and self._end.run(
                 live[id].device, copies, seconds=_BUILD_SECONDS
             )
-            for doubt, at in zip(group, verdicts, strict=True):
+            for excess, at in zip(group, checks, strict=True):
                 if not replies or replies[at].status:
-                    raise BeyondLimit(doubt.objection)
+                    raise BeyondLimit(excess.rejection)
 
     def warm(self, seconds: float) -> None:
         """Has the driver get ready for the launches that the app has been making."""
@@ -150,7 +150,7 @@ class Replica:
 
 def warm(session: Session, **what: object) -> None:
     """It only saves time later, so a failure is none of the move's."""
-    if session.place.route == "direct":
+    if session.location.route == "direct":
         return
     try:
         session.ask("warm", **what)

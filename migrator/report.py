@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from crane.log import debug
+from crane.base.log import debug
 
 
 @dataclass

@@ -19,7 +19,7 @@ from typing import Self
 import msgpack
 from xxhash import xxh3_64_intdigest as checksum
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 
 MAGIC = b"CRANESNP"
 VERSION = 1

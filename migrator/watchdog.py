@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from crane.errors import CraneError
-from crane.migrator.control import Control
-from crane.wire.place import Place
-from crane.wire.session import START_SECONDS, Session
+from crane.apps.control import Control
+from crane.apps.location import Location
+from crane.apps.session import START_SECONDS, Session
+from crane.base.errors import CraneError
 
 BEAT_SECONDS = 0.5
 PATIENCE_SECONDS = 8
@@ -54,7 +54,7 @@ class Watchdog:
             self.interrupt("the destination could not be made ready before the deadline.")
         for session in self._sessions:
             if control.paused and time.monotonic() - session.waiting_since > STALL_SECONDS:
-                self.interrupt(f"the driver on {session.place.host} has stopped answering.")
+                self.interrupt(f"the driver on {session.location.host} has stopped answering.")
 
     def interrupt(self, trouble: str) -> None:
         for session in self._sessions:
@@ -64,16 +64,16 @@ class Watchdog:
         if self._over.wait(BEAT_SECONDS):
             return
         try:
-            with Session(session.place, self._patience) as probe:
+            with Session(session.location, self._patience) as probe:
                 self._beat(lambda: probe.greet(self._patience))
         except CraneError as error:
             self.interrupt(str(error))
 
 
 @contextmanager
-def watched_session(place: Place) -> Iterator[Session]:
+def watched_session(location: Location) -> Iterator[Session]:
     """For use outside a move. A worker with no app ends when it hears nothing for some seconds,
     and on a busy machine one build takes longer than that."""
-    with Session(place) as session, Watchdog(None, START_SECONDS) as watchdog:
+    with Session(location) as session, Watchdog(None, START_SECONDS) as watchdog:
         watchdog.watch(session)
         yield session

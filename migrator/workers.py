@@ -4,22 +4,23 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from crane.errors import CraneError
-from crane.migrator import detour
-from crane.wire import paths, unix
+from crane.apps import cordon
+from crane.apps.location import Claim, LaunchConfig, Location
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, pack, unpack
-from crane.wire.place import Claim, Origin, Place
+from crane.wire.transport import unix
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crane.proxy.spawn import Worker
 
 
-def grant_locally(worker: "Worker", transport: str, selector: str) -> Place:
+def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
     if transport != "zmq":
         worker.grant()
-        return Place("local", "shm", worker.path, worker.name, selector=selector)
+        return Location("local", "shm", worker.path, worker.name, selector=selector)
 
     import socket
 
@@ -30,20 +31,22 @@ def grant_locally(worker: "Worker", transport: str, selector: str) -> Place:
     listener.bind(f"\0crane-{worker.name}")
     listener.listen()
     worker.grant(listener, endpoint=endpoint, secret_key=pair.secret, client_key=own_key().public)
-    return Place("local", "zmq", endpoint, worker.name, pair.public, selector)
+    return Location("local", "zmq", endpoint, worker.name, pair.public, selector)
 
 
-def direct_place(selector: str) -> Place:
+def direct_location(selector: str) -> Location:
     """The shim makes this executor when it connects."""
     name = os.urandom(8).hex()
-    return Place("local", "direct", f"{paths.runtime('workers')}/{name}", name, selector=selector)
+    return Location(
+        "local", "direct", f"{paths.runtime('workers')}/{name}", name, selector=selector
+    )
 
 
-def ask_keeper(path: str, op: str, /, timeout: float | None = 10, **arguments: Any) -> Any:
-    """Raises OSError if there is no keeper to answer."""
-    with unix.connect(path, timeout) as keeper:
-        keeper.sendall(Message("ask", request=pack([op, arguments])).encode())
-        reply = Message.decode(unix.receive_packet(keeper, 1 << 20))
+def ask_supervisor(path: str, op: str, /, timeout: float | None = 10, **arguments: Any) -> Any:
+    """Raises OSError if there is no supervisor to answer."""
+    with unix.connect(path, timeout) as supervisor:
+        supervisor.sendall(Message("ask", request=pack([op, arguments])).encode())
+        reply = Message.decode(unix.receive_packet(supervisor, 1 << 20))
     if reply.status:
         raise CraneError(f"{reply.text.decode(errors='replace')}.")
     return unpack(reply.text)
@@ -51,47 +54,47 @@ def ask_keeper(path: str, op: str, /, timeout: float | None = 10, **arguments: A
 
 def acquire(
     target: Target,
-    origin: Origin,
+    config: LaunchConfig,
     pid: int,
     claim: Claim | None = None,
     patience: float | None = None,
-) -> Place:
+) -> Location:
     if target.host != LOCAL:
         from crane.wire.host import request_worker
 
-        return request_worker(target, origin.transport, origin.name, pid, claim, patience)
-    detour.require_open()
-    if origin.direct:
-        return direct_place(target.selector)
+        return request_worker(target, config.transport, config.name, pid, claim, patience)
+    cordon.require_open()
+    if config.direct:
+        return direct_location(target.selector)
     wanted: dict[str, Any] = {"selector": target.selector}
-    if origin.settings:  # A keeper of the first release records none, and takes none.
-        wanted["settings"] = origin.settings
+    if config.settings:  # A supervisor of the first release records none, and takes none.
+        wanted["settings"] = config.settings
     with suppress(OSError):
-        return Place.decode(ask_keeper(origin.keeper, "worker", 10, **wanted))
+        return Location.decode(ask_supervisor(config.supervisor, "worker", 10, **wanted))
     from crane.proxy.settings import Settings
     from crane.proxy.spawn import Worker
 
-    settings = Settings.decode(origin.settings) if origin.settings else None
+    settings = Settings.decode(config.settings) if config.settings else None
     # It outlives this process, and must not hold its stderr open.
-    worker = Worker(origin.libraries, quiet=True, settings=settings)
-    return grant_locally(worker, origin.transport, target.selector)
+    worker = Worker(config.libraries, quiet=True, settings=settings)
+    return grant_locally(worker, config.transport, target.selector)
 
 
-def vacate(place: Place, timeout: float) -> bool:
+def vacate(location: Location, timeout: float) -> bool:
     """Ends the worker there, or removes the snapshot. False if it is worth trying again."""
-    if place.route == "none" and not place.kept:
+    if location.route == "none" and not location.kept:
         from pathlib import Path
 
         from crane.migrator.snapshot import SnapshotReader
 
-        with suppress(CraneError, OSError), SnapshotReader(Path(place.address)) as snapshot:
-            if snapshot.manifest.token.hex() == place.worker:
-                os.unlink(place.address)
-    elif place.route == "zmq":
-        from crane.wire.session import Session, WorkerGone
+        with suppress(CraneError, OSError), SnapshotReader(Path(location.address)) as snapshot:
+            if snapshot.manifest.token.hex() == location.worker:
+                os.unlink(location.address)
+    elif location.route == "zmq":
+        from crane.apps.session import Session, WorkerGone
 
         try:
-            with Session(place, timeout) as session:
+            with Session(location, timeout) as session:
                 session.post(Message("ask", request=pack(["quit", {}])))
                 session.collect(timeout)
         except CraneError as error:

@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from crane.proxy.spawn import python_command
-from crane.wire import unix
 from crane.wire.codec import Message, decode_all, pack, unpack
+from crane.wire.transport import unix
 
 CONTEXT = 1
 """The messages find this context made, and the device as their only one."""
@@ -60,7 +60,7 @@ class Drivers(NamedTuple):
         opened, answered = replies[: len(opening)], replies[len(opening) :]
         return None if any(status for status, *_ in opened) else answered
 
-    def rehearse(
+    def preflight(
         self, device: int, packets: bytes, anywhere: bool, seconds: float = PATIENCE_SECONDS
     ) -> list[Any] | None:
         """With `anywhere`, only the replies count, so a second try keeps its files off the disk."""

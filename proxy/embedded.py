@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from crane.errors import CraneError
+from crane.apps.session import Executor, Reply
+from crane.base.errors import CraneError
 from crane.wire.codec import Message, decode_all
 from crane.wire.native import ffi, load
-from crane.wire.session import Executor, Reply
 
 
 class EmbeddedExecutor(Executor):

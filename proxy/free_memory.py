@@ -3,10 +3,10 @@
 import uuid
 from collections.abc import Sequence
 
-from crane.log import debug
+from crane.apps.capabilities import Device, split_devices
+from crane.apps.session import Executor
+from crane.base.log import debug
 from crane.wire.codec import Message
-from crane.wire.profile import Device, split_devices
-from crane.wire.session import Executor
 
 Measurement = Sequence[int | None]
 """The bytes of each device that nobody holds, or None where nothing tells."""

@@ -1,4 +1,4 @@
-"""Worker processes, as the daemon or keeper that makes them sees them."""
+"""Worker processes, as the daemon or supervisor that makes them sees them."""
 
 import os
 import signal
@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from crane.errors import CraneError
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.proxy import drivers
 from crane.proxy.settings import Settings
-from crane.wire import paths, unix
+from crane.wire.transport import unix
 
 ORPHAN_SECONDS = 3600.0
 FREE_MEMORY_SECONDS = 3.0
@@ -41,7 +42,7 @@ class WorkerHandle(ABC):
         self.name = name
         self.path = f"{paths.runtime('workers')}/{name}"
         self.state, self.device_bytes = "arriving", 0
-        self.absence, self.absent_seconds = "", 0.0
+        self.outage, self.absent_seconds = "", 0.0
         """Whether its app is disconnected or unreachable, and for how long it has been."""
         self._line = line
         self._unanswered = 0
@@ -62,7 +63,7 @@ class WorkerHandle(ABC):
     def _take_packet(self) -> None:
         self.state, self.device_bytes, *more = self._read()
         if more:
-            self.absence, self.absent_seconds, *_ = more
+            self.outage, self.absent_seconds, *_ = more
         self._unanswered -= 1
 
     def ask_state(self, notice: bytes = b"") -> None:
@@ -183,12 +184,12 @@ class Worker(WorkerHandle):
         from crane.wire.codec import pack
 
         assert self._line
-        terms = {"path": self.path, "orphan_seconds": orphan_seconds, "ledger": ledger}
+        grant = {"path": self.path, "orphan_seconds": orphan_seconds, "ledger": ledger}
         listeners = [unix.listen(self.path), *([listener] if listener else [])]
         try:
             listeners += map(unix.listen, ledger[:1])
             descriptors = [each.fileno() for each in listeners]
-            socket.send_fds(self._line, [pack(terms | zmq_settings)], descriptors)
+            socket.send_fds(self._line, [pack(grant | zmq_settings)], descriptors)
         except OSError as error:
             paths.remove(self.path)
             raise CraneError("a worker has ended before its time. Try again.") from error

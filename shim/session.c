@@ -2,19 +2,19 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "crane/wire/util/private.h"
-#include "shim/keeper.h"
-#include "shim/link.h"
-#include "shim/platform.h"
-#include "shim/trace.h"
+#include "crane/base/private.h"
+#include "shim/cl/platform.h"
+#include "shim/core/trace.h"
+#include "shim/remote/connection.h"
+#include "shim/remote/supervisor.h"
 
 #define BLANK_APP                                                                                  \
     {                                                                                              \
         .lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,                                           \
-        .keeper_lock = PTHREAD_MUTEX_INITIALIZER,                                                  \
+        .supervisor_lock = PTHREAD_MUTEX_INITIALIZER,                                              \
         .loan_lock = PTHREAD_MUTEX_INITIALIZER,                                                    \
         .callback_due = PTHREAD_COND_INITIALIZER,                                                  \
-        .keeper = -1,                                                                              \
+        .supervisor = -1,                                                                          \
         .control_listener = -1,                                                                    \
         .trace = -1,                                                                               \
     }
@@ -26,8 +26,8 @@ struct app app = BLANK_APP;
 
 static void replace_socket(int from, int to)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(app.link_sockets); i++) {
-        if (atomic_compare_exchange_strong(&app.link_sockets[i], &(int){from + 1}, to + 1))
+    for (size_t i = 0; i < ARRAY_SIZE(app.connection_sockets); i++) {
+        if (atomic_compare_exchange_strong(&app.connection_sockets[i], &(int){from + 1}, to + 1))
             return;
     }
 }
@@ -57,11 +57,11 @@ static void close_if_shared(int fd)
  */
 static void after_fork_in_child(void)
 {
-    close_if_shared(app.keeper);
+    close_if_shared(app.supervisor);
     close_if_shared(app.control_listener);
     close_if_shared(app.trace);
-    for (size_t i = 0; i < ARRAY_SIZE(app.link_sockets); i++)
-        close_if_shared(app.link_sockets[i] - 1);
+    for (size_t i = 0; i < ARRAY_SIZE(app.connection_sockets); i++)
+        close_if_shared(app.connection_sockets[i] - 1);
     /* Still reachable, so that a leak checker does not blame the child. */
     static volatile struct app inherited __attribute__((used));
     inherited = app;
@@ -73,17 +73,19 @@ static void watch_forks(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static cl_uint take_devices(struct link *link, struct bytes selector, struct buffer *problem)
+static cl_uint take_devices(struct connection *connection, struct bytes selector,
+                            struct buffer *problem)
 {
-    struct request described = {.answers = &app.profile};
-    if (link_call(link, &(struct message){OP_SELECT_DEVICES, .select_devices = {selector}},
-                  &(struct request){0})) {
+    struct request described = {.answers = &app.capabilities};
+    if (connection_call(connection,
+                        &(struct message){OP_SELECT_DEVICES, .select_devices = {selector}},
+                        &(struct request){0})) {
         buffer_printf(problem, "no device matches \"%.*s\". `crane devices` lists them",
                       (int)selector.size, (const char *)selector.data);
         return 0;
     }
-    if (link_call(link, &(struct message){.op = OP_DESCRIBE_DEVICES}, &described) ||
-        !link_adopt(link, NEVER)) {
+    if (connection_call(connection, &(struct message){.op = OP_DESCRIBE_DEVICES}, &described) ||
+        !connection_adopt(connection, NEVER)) {
         buffer_printf(problem, "its worker ended while it was loading the driver");
         return 0;
     }
@@ -94,23 +96,24 @@ static bool connect_app(struct buffer *problem)
 {
     AUTO_BUFFER(storage);
     __attribute__((cleanup(answers_free))) struct answers pool = {0};
-    struct message place;
+    struct message location;
     if (!private_start()) {
         buffer_printf(problem, "%s", explain_error(errno));
         return false;
     }
-    if (!keeper_enrol(&pool, &storage, &place, problem))
+    if (!supervisor_enrol(&pool, &storage, &location, problem))
         return false;
-    struct link *link = link_open(&place.connect, now() + START_TIMEOUT, problem);
-    cl_uint count = link ? take_devices(link, place.connect.selector, problem) : 0;
+    struct connection *connection =
+        connection_open(&location.connect, now() + START_TIMEOUT, problem);
+    cl_uint count = connection ? take_devices(connection, location.connect.selector, problem) : 0;
     if (!count) {
-        if (link)
-            link_close(link);
+        if (connection)
+            connection_close(connection);
         return false;
     }
-    debug("shim: %s has %u devices, at %s", app.control_path, count, link->path);
-    app.link = link;
-    buffer_add(&app.place_note, place.connect.note);
+    debug("shim: %s has %u devices, at %s", app.control_path, count, connection->path);
+    app.connection = connection;
+    buffer_add(&app.location_note, location.connect.note);
     platform_start(count, &pool);
     if (!control_start())
         complain("this app cannot be moved: %s: %s.", app.control_path, explain_error(errno));
@@ -133,23 +136,24 @@ void session_start(void)
                  problem.size ? problem.data : "out of memory");
         app.migrate_every = 0;
         private_close(app.trace);
-        private_stop(app.keeper);
-        app.trace = app.keeper = -1;
+        private_stop(app.supervisor);
+        app.trace = app.supervisor = -1;
     }
     gate_open();
 }
 
-/* Over a network, the process must last until the message is out. A move could close the link. */
-static void take_leave(struct link *link)
+/* Over a network, the process must last until the message is out. A move could close the
+ * connection. */
+static void take_leave(struct connection *connection)
 {
     struct message leaving = {OP_PONG, .pong = {.leaving = true}};
-    if (link->channel->socket >= 0 || gate_is_closed()) {
-        link_send(link, &leaving, SEND_NOW);
+    if (connection->channel->socket >= 0 || gate_is_closed()) {
+        connection_send(connection, &leaving, SEND_NOW);
         return;
     }
-    link_evict_listener(link);
+    connection_evict_listener(connection);
     app.busy++;
-    link_call(link, &leaving, &(struct request){.deadline = now() + SECOND / 2});
+    connection_call(connection, &leaving, &(struct request){.deadline = now() + SECOND / 2});
     app.busy--;
     announce_change();
 }
@@ -162,10 +166,10 @@ __attribute__((destructor)) static void session_end(void)
 {
     if (!mutex_lock_soon(&app.lock))
         return;
-    if (app.link && !app.link->direct)
-        take_leave(app.link);
-    if (app.link && app.link->direct)
-        unlink(app.link->path);
+    if (app.connection && !app.connection->direct)
+        take_leave(app.connection);
+    if (app.connection && app.connection->direct)
+        unlink(app.connection->path);
     if (app.control_listener >= 0)
         unlink(app.control_path);
     trace_flush();

@@ -66,20 +66,20 @@ def test_a_full_disk_fails_the_drain_and_does_not_hold_the_daemon(lab):
 
 @pytest.mark.long
 def test_a_drain_waits_for_an_app_whose_tunnel_is_restarting(lab):
-    tunnel, refuge = Tunnel(lab), lab.serve()
+    tunnel, target = Tunnel(lab), lab.serve()
     app = start_steady(lab, on=tunnel)
     tunnel.close()
     wait_until_listed_as(lab, tunnel.host, "disconnected")
     wait_until_given_up(lab, tunnel.host)
     lab.crane("drain", tunnel.host, "--undo").succeeded()
 
-    order = ["drain", tunnel.host, "--to", refuge, "--deadline", "10min", "--json"]
+    order = ["drain", tunnel.host, "--to", target, "--deadline", "10min", "--json"]
     before = tunnel.host.stderr.count("draining")
     draining = lab.spawn([*CRANE, *order])
     wait_until(lambda: tunnel.host.stderr.count("draining") > before, "the drain to begin")
     tunnel.open()
     [fate] = draining.wait().json["apps"]
-    assert (fate["fate"], fate["to"]) == ("moved", refuge.address)
+    assert (fate["fate"], fate["to"]) == ("moved", target.address)
     tunnel.host.kill()
     check(app)
     app.finish()
@@ -87,8 +87,8 @@ def test_a_drain_waits_for_an_app_whose_tunnel_is_restarting(lab):
 
 @pytest.mark.long
 def test_an_app_that_comes_back_after_its_daemon_has_ended_leaves_whole(lab):
-    refuge = lab.serve()
-    tunnel = Tunnel(lab, "--drain-deadline", "1s", "--drain-to", refuge)
+    target = lab.serve()
+    tunnel = Tunnel(lab, "--drain-deadline", "1s", "--drain-to", target)
     app = start_steady(lab, on=tunnel, mib=64)
     [worker] = tenants(lab, tunnel.host)
     held = memory(worker, "RssAnon")
@@ -97,7 +97,7 @@ def test_an_app_that_comes_back_after_its_daemon_has_ended_leaves_whole(lab):
     tunnel.host.shut_down().succeeded()
     wait_until(lambda: memory(worker, "RssAnon") < held - 48 * MIB, "a spill")
     tunnel.open()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     kill([worker])
     check(app)
     app.finish()
@@ -105,7 +105,7 @@ def test_an_app_that_comes_back_after_its_daemon_has_ended_leaves_whole(lab):
 
 @pytest.mark.long
 def test_an_app_that_is_only_silent_gives_up_the_device_but_fails_the_drain(lab):
-    host, refuge = lab.serve(), lab.serve()
+    host, target = lab.serve(), lab.serve()
     app = start_steady(lab, "--transport", "zmq", on=host)
     program = app.program()
     program.suspend()
@@ -114,13 +114,13 @@ def test_an_app_that_is_only_silent_gives_up_the_device_but_fails_the_drain(lab)
     wait_until_listed_as(lab, host, "running")
 
     program.suspend()
-    lab.crane("drain", host, "--to", refuge, "--deadline", "1s").failed(1, "not empty")
+    lab.crane("drain", host, "--to", target, "--deadline", "1s").failed(1, "not empty")
     wait_until_listed_as(lab, host, "spilled")
     result = lab.crane("drain", host, "--deadline", "1s", "--json")
     result.failed(1, "not empty")
     assert "may be stopped" in json.loads(result.stdout)["apps"][0]["detail"]
     program.resume()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     host.kill()
     check(app)
     app.finish()

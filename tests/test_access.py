@@ -11,10 +11,10 @@ import psutil
 import pytest
 import zmq
 
-from crane.errors import Unreachable
+from crane.apps.session import Session
+from crane.base.errors import Unreachable
 from crane.wire.address import Host
 from crane.wire.host import request
-from crane.wire.session import Session
 from tests.harness import CRANE, LOCAL, ROUTES, wait_until
 from tests.harness import Host as Daemon
 from tests.harness.faults import caught_at, check, release, start_steady, status
@@ -122,12 +122,12 @@ def test_an_app_belongs_to_its_key(lab, monkeypatch):
     neighbour.crane("suspend", "mine").failed(1, "no app of yours")
 
     # Knowing the worker's address, name and public key is not enough.
-    place = status(app).place
+    location = status(app).location
     monkeypatch.setenv("CRANE_HOME", str(owner.home))
-    Session(place).close()
+    Session(location).close()
     monkeypatch.setenv("CRANE_HOME", str(neighbour.home))
     with pytest.raises(Unreachable):
-        Session(place, timeout=2)
+        Session(location, timeout=2)
     app.finish()
 
 
@@ -135,7 +135,7 @@ def test_an_app_belongs_to_its_key(lab, monkeypatch):
 def test_a_client_without_encryption_is_turned_away(lab):
     host = lab.serve()
     app = start_steady(lab, *ROUTES["zmq"], on=host)
-    for address in (host.address, status(app).place.address):
+    for address in (host.address, status(app).location.address):
         with zmq.Context() as context, context.socket(zmq.DEALER) as client:
             client.linger = 0
             outcomes = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED

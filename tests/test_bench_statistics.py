@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import pytest
 
+from crane.base.errors import CraneError
 from crane.bench.comparison import Comparison, Reading, Subject, compare, order_of_round
 from crane.bench.progress import progress_of
 from crane.bench.routes import Route
 from crane.bench.sandbox import Finished
 from crane.bench.statistics import Ratio, critical_t, geometric_mean, longest_gap, ratio
-from crane.errors import CraneError
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from tests.harness.faults import check, start_steady
 from tests.harness.pools import write_pool
 
 BUGS = {
-    "an idle thread": ("crane.keeper.strays", "watch", "keeper"),
-    "the steward": ("crane.keeper.steward", "Steward._reload", "keeper"),
-    "the ward": ("crane.keeper.ward", "Ward._follow", "keeper"),
-    "a request to a worker": ("crane.proxy.warm", "Warmer.warm", "worker"),
-    "a future": ("crane.wire.bulk", "BulkEnd._receive", "worker"),
+    "an idle thread": ("crane.supervisor.strays", "watch", "supervisor"),
+    "the steward": ("crane.scheduler.controller", "Steward._reload", "supervisor"),
+    "the ward": ("crane.supervisor.process", "Ward._follow", "supervisor"),
+    "a request to a worker": ("crane.proxy.worker.warm", "Warmer.warm", "worker"),
+    "a future": ("crane.migrator.memory.stream", "BulkEnd._receive", "worker"),
 }
 
 
@@ -21,7 +21,7 @@ def plant(lab, module, function, process):
     """The variables that make a function raise, in a process that has lost its stderr."""
     (lab.folder / "sitecustomize.py").write_text(
         "import os, sys\n"
-        f"if {'run' if process == 'keeper' else 'crane.proxy.worker'!r} in sys.orig_argv:\n"
+        f"if {'run' if process == 'supervisor' else 'crane.proxy.worker'!r} in sys.orig_argv:\n"
         "    sys.stderr = open(os.devnull, 'w')\n"
         f"    import {module}\n"
         f"    {module}.{function} = lambda *_, **__: 1 / 0\n"

@@ -8,8 +8,8 @@ import socket
 
 import pytest
 
+from crane.base.errors import CraneError
 from crane.criu.store import Store
-from crane.errors import CraneError
 from tests.drivers import INTEL, POCL, POCL_SMALL, RUSTICL
 from tests.harness import CRANE, ROOT, is_alive, sampled, wait_until
 from tests.harness.checkpoints import (
@@ -156,7 +156,7 @@ def test_a_failed_checkpoint_leaves_the_job_running_and_the_last_copy_good(lab, 
     assert [path.name for path in folder.glob("generation-*")] == ["generation-1"]
 
     if cause != "connection":
-        # Saved before its first call, it finds the new keeper for a program that starts later.
+        # Saved before its first call, it finds the new supervisor for a program that starts later.
         job = restore(lab, folder, name="later", driver=INTEL)
         job.go_on()
         job.expect_line("ready")

@@ -62,15 +62,15 @@ def test_a_device_is_not_filled_beyond_what_it_has(lab):
 
 @pytest.mark.parametrize("route", sampled(["shm", "zmq"], "zmq"))
 def test_sigterm_to_the_whole_group_is_a_drain(lab, route):
-    refuge = lab.serve(INTEL)
-    source = lab.serve(POCL, "--drain-to", refuge, "--drain-deadline", "100s")
+    target = lab.serve(INTEL)
+    source = lab.serve(POCL, "--drain-to", target, "--drain-deadline", "100s")
     app = start_steady(lab, "--transport", route, on=source)
     workers = source.workers()
     os.killpg(source.pid, signal.SIGTERM)
     log = source.wait().succeeded().stderr
     assert not any(map(is_alive, workers))
-    assert where(app) == refuge.address
-    assert f"moved to {refuge}" in log
+    assert where(app) == target.address
+    assert f"moved to {target}" in log
     assert [log.count(text) for text in ("is arriving", "has left")] == [1, 1]
     check(app)
     app.finish()
@@ -101,7 +101,7 @@ def test_an_app_with_nowhere_to_go_is_suspended_until_the_drain_is_undone(lab):
     lab.expect_nothing_left()
 
 
-def test_an_app_with_no_keeper_is_suspended(lab):
+def test_an_app_with_no_supervisor_is_suspended(lab):
     host = lab.serve()
     app = start_steady(lab, "--transport", "zmq", on=host)
     program = app.program()
@@ -118,57 +118,57 @@ def test_an_app_with_no_keeper_is_suspended(lab):
 
 
 def test_an_app_whose_kernel_outlasts_the_deadline_is_reported_and_leaves_later(lab):
-    host, refuge = lab.serve(), lab.serve()
+    host, target = lab.serve(), lab.serve()
     app = start_steady(lab, on=host, idle=True)
     app.write("~")
     app.expect_line("spinning")
 
     def is_held_up_by_the_kernel():
         """On a busy machine, the first deadline may pass before the move has come that far."""
-        result = lab.crane("drain", host, "--to", refuge, "--deadline", "2s", "--json")
+        result = lab.crane("drain", host, "--to", target, "--deadline", "2s", "--json")
         result.failed(1, "not empty at the deadline", "app")
         [fate] = json.loads(result.stdout)["apps"]
         assert fate["fate"] == "running"
         return fate["detail"] == "a kernel of its is still running"
 
     wait_until(is_held_up_by_the_kernel, "the kernel to be named as the cause")
-    assert status(app).place.host == host.address
+    assert status(app).location.host == host.address
 
     app.expect_line("sound")
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     host.kill()
     app.finish()
 
 
 def test_undoing_a_drain_calls_off_a_move(lab):
-    host, refuge = lab.serve(), lab.serve()
+    host, target = lab.serve(), lab.serve()
     app = start_steady(lab, on=host)
-    [spare] = refuge.workers()
+    [spare] = target.workers()
     spare.suspend()
-    draining = lab.spawn([*CRANE, "drain", host, "--to", refuge, *UNHURRIED])
-    wait_until(lambda: "is arriving" in refuge.stderr, "the move to begin")
+    draining = lab.spawn([*CRANE, "drain", host, "--to", target, *UNHURRIED])
+    wait_until(lambda: "is arriving" in target.stderr, "the move to begin")
     lab.crane("drain", host, "--undo").succeeded()
     draining.wait().failed(1, "undone")
     spare.resume()
-    wait_until(lambda: "has left" in refuge.stderr, "the move to be given up")
+    wait_until(lambda: "has left" in target.stderr, "the move to be given up")
     wait_until_at(app, host)
-    refuge.kill()
+    target.kill()
     app.finish()
 
 
 @pytest.mark.parametrize("case", sampled(["live", "hurried", "stuck"], "hurried"))
 def test_the_time_left_decides_how_an_app_leaves(lab, case):
-    host, refuge = lab.serve(), lab.serve()
+    host, target = lab.serve(), lab.serve()
     app = start_steady(lab, on=host, mib=128, env={"CRANE_DEBUG": 1})
-    [spare] = refuge.workers()
+    [spare] = target.workers()
     if case == "stuck":
         spare.suspend()
     deadline = "100s" if case == "live" else "13s"
-    fate = drain(lab, host, "--to", refuge, "--deadline", deadline)["app"]
+    fate = drain(lab, host, "--to", target, "--deadline", deadline)["app"]
     switch_off(lab, host)
     assert fate["fate"] == ("suspended" if case == "stuck" else "moved")
     spare.resume()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     assert (", in 1 round" in app.stderr) == (case != "live")
     app.finish()
 
@@ -188,11 +188,11 @@ def test_only_the_operator_drains_and_that_covers_everyones_apps(lab):
 
 
 def test_the_local_devices_can_be_drained_too(lab):
-    refuge = lab.serve(INTEL)
+    target = lab.serve(INTEL)
     app = start_steady(lab)
-    assert drain(lab, LOCAL, "--to", refuge)["app"]["to"] == refuge.address
+    assert drain(lab, LOCAL, "--to", target)["app"]["to"] == target.address
     late = start_steady(lab, name="late")
-    assert where(late) == refuge.address
+    assert where(late) == target.address
     wait_until(lambda: not app.workers() + late.workers(), "no driver to be left here")
     app.migrate(LOCAL).failed(1, "--undo")
     lab.crane("drain", LOCAL, "--undo").succeeded()
@@ -205,15 +205,15 @@ def test_the_local_devices_can_be_drained_too(lab):
 @pytest.mark.long
 @pytest.mark.parametrize("where_it_is", ["local", "host"])
 def test_an_app_that_is_stopped_is_reported_and_leaves_once_it_goes_on(lab, where_it_is):
-    refuge, source = lab.serve(), LOCAL if where_it_is == "local" else lab.serve()
+    target, source = lab.serve(), LOCAL if where_it_is == "local" else lab.serve()
     app = start_steady(lab, on=source)
     program = app.program()
     program.suspend()
-    result = lab.crane("drain", source, "--to", refuge, "--deadline", "3s")
+    result = lab.crane("drain", source, "--to", target, "--deadline", "3s")
     result.failed(1, "still runs app")
     assert "it may be stopped" in result.stdout
     program.resume()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     app.finish()
 
 

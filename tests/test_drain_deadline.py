@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from crane.keeper.budget import WINDOW, Budget
-from crane.migrator import suspension
+from crane.migrator import suspend
 from crane.migrator.report import Progress
+from crane.scheduler.budget import WINDOW, Budget
 from tests.drivers import INTEL, POCL
 from tests.harness import CRANE, LOCAL, MIB, sampled, wait_until
 from tests.harness.faults import (
@@ -46,13 +46,13 @@ def fates(lab, host, *options):
 
 @pytest.mark.parametrize("case", sampled(["live", "stop-and-copy", "local"], "live"))
 def test_a_drain_replaces_a_slow_move(lab, case):
-    source, far, refuge = LOCAL if case == "local" else lab.serve(), lab.serve(), lab.serve()
+    source, far, target = LOCAL if case == "local" else lab.serve(), lab.serve(), lab.serve()
     app = start_steady(lab, on=source, mib=8)
     slow = app.start_migration(far, *ENDLESS, *["--stop-and-copy"] * (case == "stop-and-copy"))
     wait_for_state(app, "paused" if case == "stop-and-copy" else "moving")
-    lab.spawn([*CRANE, "drain", source, "--to", refuge, "--deadline", "9s"])
+    lab.spawn([*CRANE, "drain", source, "--to", target, "--deadline", "9s"])
     slow.wait().failed(1, f"{source} is being drained")
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     for host in {source, far} - {LOCAL}:
         switch_off(lab, host)
     check(app)
@@ -61,7 +61,7 @@ def test_a_drain_replaces_a_slow_move(lab, case):
 
 @pytest.mark.long
 @pytest.mark.parametrize("where", ["local", "host"])
-def test_a_slow_move_of_an_app_with_no_keeper_gives_way_to_a_suspend(lab, where):
+def test_a_slow_move_of_an_app_with_no_supervisor_gives_way_to_a_suspend(lab, where):
     source = LOCAL if where == "local" else lab.serve()
     app = start_steady(lab, on=source, mib=8)
     kill_alone(app)
@@ -101,31 +101,31 @@ def test_a_move_that_has_time_is_left_alone_and_named(lab):
 
 
 @pytest.mark.long
-def test_a_drain_replaces_a_move_of_the_keepers_that_is_stuck(lab):
-    source, refuge = lab.serve(), lab.serve()
+def test_a_drain_replaces_a_move_of_the_supervisors_that_is_stuck(lab):
+    source, target = lab.serve(), lab.serve()
     cheap, brake = serve_slowly(lab, slow="warm.Warmer.warm")
-    write_pool(lab, {source: 1, refuge: 2})
+    write_pool(lab, {source: 1, target: 2})
     app = start_steady(lab, "--pool", "spot", mib=8)
-    write_pool(lab, {source: 1, refuge: 2, cheap: 0})
+    write_pool(lab, {source: 1, target: 2, cheap: 0})
     wait_until(brake.with_suffix(".reached").exists, "the move to be stuck")
-    write_pool(lab, {source: 1, refuge: 2})
+    write_pool(lab, {source: 1, target: 2})
     assert [fate for fate, _ in fates(lab, source, "--deadline", "60s")] == ["moved"]
     switch_off(lab, source)
-    assert status(app).place.host == refuge.address
+    assert status(app).location.host == target.address
     app.finish()
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("count", [1, 12])
 def test_apps_whose_copies_would_be_late_are_all_suspended_in_time(lab, count):
-    source, (refuge, brake) = lab.serve(), serve_slowly(lab)
+    source, (target, brake) = lab.serve(), serve_slowly(lab)
     apps = [start_steady(lab, on=source, mib=2, idle=True, name=f"app{n}") for n in range(count)]
-    found = fates(lab, source, "--to", refuge, "--deadline", "14s")
+    found = fates(lab, source, "--to", target, "--deadline", "14s")
     assert [fate for fate, _ in found] == ["suspended"] * count
     switch_off(lab, source)
     brake.unlink()
     for app in apps:
-        wait_until_at(app, refuge)
+        wait_until_at(app, target)
         app.finish()
 
 
@@ -154,7 +154,7 @@ def test_an_app_whose_macros_were_not_probed_resumes_only_on_its_driver(lab, mon
     command = lab.program("macros", "", "__OPENCL_VERSION__")
     app, other = lab.start(command), lab.serve(INTEL)
     app.next_stop()
-    suspension.suspend(app.name, probe_macros=False)
+    suspend.suspend(app.name, probe_macros=False)
     lab.crane("resume", app.name, "--to", other).failed(3, "tests __OPENCL", "Resume it on")
     lab.crane("resume", app.name).succeeded()
     app.move(other)

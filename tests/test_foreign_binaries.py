@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crane.migrator.program_scan import UNREADABLE, program_variables_in_binary
+from crane.migrator.compat.program_scan import UNREADABLE, program_variables_in_binary
 from tests.drivers import INTEL, POCL, RUSTICL
 from tests.harness import sampled
 from tests.prerequisites import require_installed

@@ -68,7 +68,7 @@ def programs(tmp_path_factory):
     # Newer kernels can load a movable program where clang 14's ASan keeps its heap.
     clang += ["-no-pie"]
 
-    sources = ["crane/wire/codec.c", "crane/wire/util/bytes.c", "shim/envelope.c"]
+    sources = ["crane/wire/codec.c", "crane/base/bytes.c", "shim/cl/envelope.c"]
     sources = [*(ROOT / source for source in sources), folder / "layouts.c"]
     run(*clang, "-fsanitize=fuzzer-no-link", "-c", *sources, cwd=folder)
     objects = sorted(folder.glob("*.o"))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from crane.migrator.control import Control
+from crane.apps.control import Control
 from tests.harness import LOCAL, MIB, ROUTES, App, is_alive, memory, sampled, wait_until
 from tests.harness.checkpoints import CHECKPOINTED, require_criu, restore, wait_until_running
 from tests.harness.faults import switch_off, tenants

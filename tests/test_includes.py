@@ -27,7 +27,7 @@ DRIVER = r"""
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include "shim/includes/includes.h"
+#include "shim/cl/includes/includes.h"
 
 static long countdown = -1;
 
@@ -135,7 +135,7 @@ def driver(tmp_path_factory: pytest.TempPathFactory) -> Path:
         "-std=gnu11 -D_GNU_SOURCE -g -Wall -Wextra -Werror -fsanitize=address,undefined "
         "-fno-sanitize-recover=all -Wl,--wrap=calloc,--wrap=strdup,--wrap=strndup"
     )
-    sources = sorted((ROOT / "shim/includes").glob("*.c"))
+    sources = sorted((ROOT / "shim/cl/includes").glob("*.c"))
     command = ["cc", *flags.split(), "-I", ROOT, "-o", program, *sources, "-xc", "-"]
     subprocess.run(command, input=DRIVER.encode(), check=True)
     return program

@@ -92,7 +92,7 @@ def test_every_local_worker_has_the_apps_settings(lab, launcher):
 
 
 @pytest.mark.long
-def test_the_settings_outlast_the_keeper(lab):
+def test_the_settings_outlast_the_supervisor(lab):
     app = lab.start(demanding(lab))
     app.next_stop()
     first, program = only_worker(lab), app.program()
@@ -236,7 +236,7 @@ def test_another_user_who_cannot_run_crane_gets_the_driver_and_a_warning(lab, pu
     assert "launched runs outside Crane" in warning
 
 
-def test_another_user_gets_a_keeper_and_a_worker_of_their_own(lab, public):
+def test_another_user_gets_a_supervisor_and_a_worker_of_their_own(lab, public):
     # The capability lets them read Crane wherever it is, and not connect to our sockets.
     reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
     become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *reading]
@@ -260,7 +260,7 @@ def test_another_user_gets_a_keeper_and_a_worker_of_their_own(lab, public):
 
 def folder_with_loader(lab, name):
     if name == "pyopencl":
-        found = Path(find_spec("pyopencl").origin).parent.glob(".libs/libOpenCL*")
+        found = Path(find_spec("pyopencl").config).parent.glob(".libs/libOpenCL*")
     elif platform.machine() != "x86_64":
         pytest.skip("scripts/setup fetches NVIDIA's loader only for x86-64")
     else:

@@ -8,14 +8,15 @@ import pytest
 import zmq
 
 from crane.api.messages import LIMITS, VERSION
-from crane.errors import CraneError, Unreachable
+from crane.apps.session import Session
+from crane.base.errors import CraneError, Unreachable
 from crane.migrator.workers import acquire
-from crane.wire import keys, unix
+from crane.wire import keys
 from crane.wire.address import Host, Target
 from crane.wire.codec import PREFIX, Message, member, pack, unpack
 from crane.wire.host import MAX_REQUEST, request
 from crane.wire.native import load
-from crane.wire.session import Session
+from crane.wire.transport import unix
 from tests.drivers import POCL
 from tests.harness import ROUTES, sampled, wait_until
 from tests.harness.faults import check, start_steady, status
@@ -78,10 +79,10 @@ def test_memory_of_an_app(lab, route):
 
 
 def test_a_kernel_never_gets_a_buffer_whose_streamed_creation_failed(lab):
-    origin = status(start_steady(lab, idle=True)).origin
+    config = status(start_steady(lab, idle=True)).config
     host = lab.serve(POCL, "--max-app-memory", "1MiB")
     recipe = Message("recipe", text="kernel void touch(global int *data) { *data = 1; }").encode()
-    with Session(acquire(Target(Host.parse(host.address)), origin, 0)) as session:
+    with Session(acquire(Target(Host.parse(host.address)), config, 0)) as session:
         session.call(Message("select_devices"))
         session.call(Message("create_context", id=1, devices=[0]))
         session.call(Message("build", id=2, context=1, recipe=recipe))
@@ -113,8 +114,8 @@ def test_nesting_of_a_program_s_recipe(lab):
             recipe = Message("recipe", inputs=recipe, **link).encode()
         return session.call(Message("build", id=id, context=1, recipe=recipe)).status
 
-    origin = status(start_steady(lab, idle=True)).origin
-    with Session(acquire(Target(Host.parse(lab.serve().address)), origin, 0)) as session:
+    config = status(start_steady(lab, idle=True)).config
+    with Session(acquire(Target(Host.parse(lab.serve().address)), config, 0)) as session:
         session.call(Message("select_devices"))
         session.call(Message("create_context", id=1, devices=[0]))
         assert build(2, LIMITS["max_recipe_depth"] + 1) == INVALID_BINARY
@@ -126,12 +127,12 @@ def test_nesting_of_a_program_s_recipe(lab):
 def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route, bug_log):
     app = start_steady(lab, *ROUTES[route], on=lab.serve())
     for packet in BAD_PACKETS.values():
-        with Session(status(app).place) as session:
+        with Session(status(app).location) as session:
             # A session has no way of its own to send what cannot be encoded.
             load("wire").blocking_send(session._channel, packet, len(packet), False)
             with pytest.raises(Unreachable, match="has ended"):
                 session.collect(PATIENCE)
-    with Session(status(app).place) as session:
+    with Session(status(app).location) as session:
         assert "error" in unpack(session.call(Message("ask", request=DEEP)).text)
     bug_log.unlink()
     app.finish()
@@ -192,8 +193,8 @@ def test_another_version_is_named_with_ours(lab, monkeypatch):
     assert older_shim.status != 0
     assert re.search(f"its shim speaks {BOTH_VERSIONS}", older_shim.stderr)
 
-    place = status(app).place
+    location = status(app).location
     monkeypatch.setattr("crane.api.messages.VERSION", VERSION + 1)
     with pytest.raises(CraneError, match=f"the worker .* {BOTH_VERSIONS}"):
-        Session(place)
+        Session(location)
     app.finish()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import crane
-from crane.migrator.control import Control, Refusal
+from crane.apps.control import Control, Refusal
 from crane.wire.codec import Message
 from tests.drivers import INTEL, POCL
 from tests.harness import MIB, ROUTES, memory, sampled, wait_until
@@ -70,7 +70,7 @@ def test_no_write_is_lost_there_and_back(lab, mode, route):
 @pytest.mark.long
 def test_kernels_that_outlast_the_first_deadline_do_not_keep_an_app_from_moving(lab):
     impatient = (
-        "from crane.migrator import stage; stage.DRAIN_SECONDS = 0.001; import crane.__main__"
+        "from crane.migrator import context; context.QUIESCE_SECONDS = 0.001; import crane.__main__"
     )
     app, destination = lab.start(lab.program("live", "long_kernel")), lab.serve()
     app.expect_line("ready")
@@ -175,7 +175,7 @@ def test_stop_and_copy_is_held_to_the_budget(lab, route):
     destination = lab.serve()
     app = holding(lab, "noise", 8, options=ROUTES[route])
     # The link is slower than it is said to be, which shows only once the copy has begun.
-    slow = "from crane.migrator.move import Move; Move._time_to_send = lambda *_: 0"
+    slow = "from crane.migrator.migration import Move; Move._time_to_send = lambda *_: 0"
     command = [sys.executable, "-c", f"{slow}; import crane.__main__", "migrate", app.name]
     options = ["--stop-and-copy", "--bandwidth", "4MB/s", "--max-pause", "200ms"]
     result = lab.spawn([*command, "--to", destination, *options]).wait()

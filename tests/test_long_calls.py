@@ -2,7 +2,7 @@
 
 import pytest
 
-from crane.migrator.control import Control, Refusal
+from crane.apps.control import Control, Refusal
 from tests.harness import LOCAL, ROUTES, sampled
 from tests.harness.faults import status, tenants, wait_for_state
 from tests.harness.process import kill
@@ -22,8 +22,8 @@ def test_a_transfer_in_segments(lab, mode):
 def test_a_move_between_two_segments_loses_no_byte(lab, mode, options):
     app = lab.start(lab.program("long_transfers", mode), "--direct", *ROUTES["zmq"])
     app.expect_line("ready")
-    for place in (lab.serve(), lab.serve(), LOCAL):
-        app.move(place, *options)
+    for location in (lab.serve(), lab.serve(), LOCAL):
+        app.move(location, *options)
     app.finish()
 
 

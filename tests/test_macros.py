@@ -2,7 +2,7 @@
 
 import pytest
 
-from crane.migrator.program_scan import tested_macros as find_tested_macros
+from crane.migrator.compat.program_scan import tested_macros as find_tested_macros
 from tests.drivers import DISCRETE_OLD, INTEL, POCL, RUSTICL
 from tests.test_fit import expect_refusal
 

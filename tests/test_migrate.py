@@ -80,8 +80,8 @@ def test_every_route_leads_to_every_other(lab, route):
     places = {"far": far, "near": lambda: lab.serve(RUSTICL), "local": lambda: LOCAL}
     app = lab.start(lab.program("hold", "noise", 2, 1, 64), *ROUTES[route])
     app.expect_line("ready")
-    for place in ("near", "far", "local", "far", "near", "local"):
-        app.move(places[place](), "--stop-and-copy")
+    for location in ("near", "far", "local", "far", "near", "local"):
+        app.move(places[location](), "--stop-and-copy")
     app.finish()
 
 

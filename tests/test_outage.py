@@ -7,12 +7,12 @@ import time
 import pytest
 
 import crane
-from crane.errors import Unreachable
+from crane.apps.session import Session, WorkerGone
+from crane.base.errors import Unreachable
 from crane.vm.guest import tasks as guest_tasks
 from crane.vm.protocol import GuestApp
 from crane.wire import host as hosts
 from crane.wire.address import Host
-from crane.wire.session import Session, WorkerGone
 from tests.harness import is_alive, sampled, wait_until
 from tests.harness.faults import (
     check,
@@ -71,7 +71,7 @@ def test_an_app_waits_while_only_the_workers_port_is_closed(lab, tunnel):
 def test_an_app_gets_back_after_another_program_has_answered_at_the_port(lab, tunnel):
     app = start_steady(lab, on=tunnel)
     tunnel.close()
-    with socket.create_server(Host.parse(status(app).place.address)) as proxy:
+    with socket.create_server(Host.parse(status(app).location.address)) as proxy:
         proxy.settimeout(PATIENCE)
         with proxy.accept()[0] as connection:
             connection.sendall(b"HTTP/1.1 503 Service Unavailable\r\n\r\n")
@@ -80,10 +80,10 @@ def test_an_app_gets_back_after_another_program_has_answered_at_the_port(lab, tu
     expect_only_at(app, tunnel)
 
 
-@pytest.mark.parametrize("keeper", sampled(["alive", "killed"]))
-def test_a_worker_that_died_in_an_outage_is_given_up_once_its_host_says_so(lab, tunnel, keeper):
+@pytest.mark.parametrize("supervisor", sampled(["alive", "killed"]))
+def test_a_worker_that_died_in_an_outage_is_given_up_once_its_host_says_so(lab, tunnel, supervisor):
     app = start_steady(lab, on=tunnel, idle=True)
-    if keeper == "killed":
+    if supervisor == "killed":
         kill_alone(app)
     tunnel.close()
     kill(tenants(lab, tunnel.host))
@@ -137,18 +137,18 @@ def test_a_bad_host_timeout_is_refused(lab):
 def test_a_crashed_worker_is_not_blamed_on_a_firewall(lab, monkeypatch):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
     host = lab.serve()
-    place = status(start_steady(lab, "--transport", "zmq", on=host, idle=True)).place
-    with Session(place) as earlier:
+    location = status(start_steady(lab, "--transport", "zmq", on=host, idle=True)).location
+    with Session(location) as earlier:
         kill(tenants(lab, host))
         with pytest.raises(WorkerGone, match="has ended"):
             earlier.greet(PATIENCE)
     with pytest.raises(WorkerGone, match="has ended") as raised:
-        Session(place)
+        Session(location)
     assert "firewall" not in str(raised.value)
 
     host.kill()
     with pytest.raises(Unreachable, match="does not say") as raised:
-        Session(place)
+        Session(location)
     assert not isinstance(raised.value, WorkerGone)
 
 
@@ -161,9 +161,9 @@ def test_a_daemon_of_the_first_release_still_tells_a_dead_worker(lab, tunnel, mo
 
     monkeypatch.setattr(hosts, "_exchange", exchange)
     app = start_steady(lab, on=tunnel, idle=True)
-    place = status(app).place
+    location = status(app).location
     tunnel.close()
     tunnel.open(to_workers=False)
-    assert not hosts.worker_has_ended(place, app.name)
+    assert not hosts.worker_has_ended(location, app.name)
     kill(tenants(lab, tunnel.host))
-    wait_until(lambda: hosts.worker_has_ended(place, app.name), "the host to miss the worker")
+    wait_until(lambda: hosts.worker_has_ended(location, app.name), "the host to miss the worker")

@@ -5,20 +5,20 @@ import time
 
 import pytest
 
-from crane.proxy.worker import GUEST_SECONDS
+from crane.proxy.worker import VISITOR_SECONDS
 from tests.drivers import INTEL, POCL, POCL_SMALL, POCL_TWO, RUSTICL
 from tests.harness import LOCAL, MIB, wait_until
 from tests.harness.faults import check, start_steady, status, switch_off
 from tests.harness.pools import wait_until_at, where, write_pool, write_settings
 
 POLLS = 1.5
-"""Seconds in which a keeper looks at its pool several times."""
+"""Seconds in which a supervisor looks at its pool several times."""
 
 
 def expect_to_stay(*apps):
-    workers = [status(app).place.worker for app in apps]
+    workers = [status(app).location.worker for app in apps]
     time.sleep(POLLS)
-    assert [status(app).place.worker for app in apps] == workers
+    assert [status(app).location.worker for app in apps] == workers
 
 
 def test_a_price_moves_an_app_down_and_another_moves_it_back(lab):
@@ -114,7 +114,7 @@ def test_auto_takes_the_cheapest_that_fits_and_explains_the_rest(lab):
     write_pool(lab, {start: 9})
     app = lab.start(lab.program("needs", "work_group"), "--pool", "spot")
     assert app.next_stop(), app.stderr
-    # The keeper would move it by itself, were it there to look.
+    # The supervisor would move it by itself, were it there to look.
     app.program().parent().suspend()
     write_pool(lab, {start: 9, dear: 5, right: 4, full: 3, weak: 2, down: 1})
 
@@ -179,8 +179,8 @@ def test_options_that_need_a_pool_say_so(lab):
 def test_a_first_run_starts_however_long_the_look_at_a_member_takes(lab):
     """To a worker, a slow build is as silent as this."""
     slow = (
-        "import time; from crane.migrator.compiler import Probe; read = Probe.read; "
-        f"Probe.read = lambda *given: time.sleep({GUEST_SECONDS + 3}) or read(*given)"
+        "import time; from crane.migrator.compat.compiler import Probe; read = Probe.read; "
+        f"Probe.read = lambda *given: time.sleep({VISITOR_SECONDS + 3}) or read(*given)"
     )
     command = [sys.executable, "-c", f"{slow}; import crane.__main__", "run", "--pool", LOCAL]
     assert lab.spawn([*command, "--", "echo", "started"]).wait().succeeded().stdout == "started\n"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crane.migrator.program_scan import (
+from crane.migrator.compat.program_scan import (
     UNREADABLE,
     program_variables_in_il,
     program_variables_in_source,

@@ -36,7 +36,7 @@ def ledger(lab):
 @pytest.mark.parametrize("route", ["zmq", pytest.param("shm", marks=pytest.mark.long)])
 def test_a_restarted_daemon_lists_counts_and_drains_the_apps_that_it_finds(lab, route):
     options = ["--offer-memory", "64MiB"]
-    host, refuge = lab.serve(POCL, *options), lab.serve()
+    host, target = lab.serve(POCL, *options), lab.serve()
     app = start_steady(lab, "--transport", route, on=host, mib=8, idle=True)
     listed, workers = lab.ps(host), tenants(lab, host)
 
@@ -45,8 +45,8 @@ def test_a_restarted_daemon_lists_counts_and_drains_the_apps_that_it_finds(lab, 
     device = device_of(lab, host)
     assert (device["apps"], device["free_bytes"]) == (1, 64 * MIB - listed[0]["device_bytes"])
 
-    report = lab.crane("drain", host, "--to", refuge, "--json", *UNHURRIED).json
-    assert [(each["fate"], each["to"]) for each in report["apps"]] == [("moved", refuge.address)]
+    report = lab.crane("drain", host, "--to", target, "--json", *UNHURRIED).json
+    assert [(each["fate"], each["to"]) for each in report["apps"]] == [("moved", target.address)]
     kill(workers)
     check(app)
     app.finish()
@@ -56,17 +56,17 @@ def test_a_restarted_daemon_lists_counts_and_drains_the_apps_that_it_finds(lab, 
 
 @pytest.mark.long
 def test_a_drain_goes_on_after_a_restart_and_the_host_stays_closed(lab):
-    host, refuge = lab.serve(), lab.serve()
+    host, target = lab.serve(), lab.serve()
     app = start_steady(lab, on=host)
     [worker] = tenants(lab, host)
     # Nor may a worker that cannot answer be overlooked.
     worker.suspend()
     kill_alone(host)
     host = restart(lab, host)
-    lab.crane("drain", host, "--to", refuge, "--deadline", "1s").failed(1, "still runs app")
+    lab.crane("drain", host, "--to", target, "--deadline", "1s").failed(1, "still runs app")
     host = restart(lab, host)
     worker.resume()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     wait_until(lambda: "has left" in host.stderr, "the host to see it go")
     check(app)
 
@@ -79,8 +79,8 @@ def test_a_drain_goes_on_after_a_restart_and_the_host_stays_closed(lab):
 
 @pytest.mark.long
 def test_a_shutdown_is_finished_by_the_next_daemon_which_then_opens(lab):
-    refuge = lab.serve()
-    host = lab.serve(POCL, "--drain-to", refuge, "--drain-deadline", "100s")
+    target = lab.serve()
+    host = lab.serve(POCL, "--drain-to", target, "--drain-deadline", "100s")
     app = start_steady(lab, on=host)
     program = app.program()
     program.suspend()
@@ -89,7 +89,7 @@ def test_a_shutdown_is_finished_by_the_next_daemon_which_then_opens(lab):
     host = restart(lab, host)
     assert device_of(lab, host)["draining"]
     program.resume()
-    wait_until_at(app, refuge)
+    wait_until_at(app, target)
     wait_until(lambda: not device_of(lab, host)["draining"], "the host to open")
 
     lab.crane("drain", host).succeeded()
@@ -155,7 +155,7 @@ def test_a_host_says_that_a_worker_is_gone_only_if_it_is(lab, monkeypatch):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
     host = lab.serve()
     app = start_steady(lab, "--transport", "zmq", on=host, idle=True)
-    name, workers = status(app).place.worker, tenants(lab, host)
+    name, workers = status(app).location.worker, tenants(lab, host)
 
     def has_worker():
         return request(Host.parse(host.address), "has_worker", worker=name)

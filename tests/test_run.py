@@ -130,7 +130,7 @@ def test_each_process_is_an_app_and_moves_alone(lab):
     lab.expect_nothing_left()
 
 
-def test_an_app_outlives_its_keeper_and_still_moves(lab):
+def test_an_app_outlives_its_supervisor_and_still_moves(lab):
     app = lab.start(lab.program("chain"), on=lab.serve())
     app.next_stop()
     program = app.program()

@@ -12,12 +12,12 @@ import pytest
 import crane
 from crane.api.messages import LIMITS
 from crane.api.queries import OWN_KEYS
-from crane.migrator.carrier import Carrier
+from crane.apps.location import LaunchConfig
+from crane.apps.session import Session
+from crane.migrator.memory.transfer import Transfer
 from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, unpack_words
-from crane.wire.place import Origin
-from crane.wire.session import Session
 from tests.drivers import DISCRETE, HOLLOW, NVIDIA_GPU, POCL, RUSTICL
 from tests.harness import MIB, ROOT, sampled
 from tests.harness.ends import move_with_a_last_write, order, start_ends
@@ -27,7 +27,7 @@ from tests.test_source_safety import reference_fingerprint
 
 long = pytest.mark.long
 PRINT = LIMITS["fingerprint_size"]
-KERNEL = ROOT / "proxy/executor/fingerprint.cl"
+KERNEL = ROOT / "proxy/executor/migration/fingerprint.cl"
 ENDS = MIB // 2
 INVALID_VALUE, INVALID_OPERATION = -30, -59
 
@@ -170,7 +170,7 @@ def test_a_change_between_the_scan_and_the_read_and_another_after(
 ):
     """With the first two pairs, the source ends up just as it was scanned."""
     app, destination = start_ends(lab, 4 / 1024, driver=driver), lab.serve(driver)
-    source, pending, carry = app.workers(), list(changes), Carrier.carry
+    source, pending, carry = app.workers(), list(changes), Transfer.carry
     CONDITIONS[condition](monkeypatch)
 
     def carry_between_changes(*arguments):
@@ -181,7 +181,7 @@ def test_a_change_between_the_scan_and_the_read_and_another_after(
         order(app, pending.pop(0))
         return unread
 
-    monkeypatch.setattr(Carrier, "carry", carry_between_changes)
+    monkeypatch.setattr(Transfer, "carry", carry_between_changes)
     report = crane.migrate(app.name, destination.address)
     kill(source)
     app.finish()
@@ -239,7 +239,7 @@ def test_comparing_with_a_baseline(lab, driver, method):
     whole, last = (reference_fingerprint(each, key) for each in (chunk, tail))
     size = (count - 1) * CHUNK_SIZE + len(tail)
     target = Target(Host.parse(lab.serve(driver).address))
-    place = acquire(target, Origin("app", "", False, "shm", [], []), 0)
+    location = acquire(target, LaunchConfig("app", "", False, "shm", [], []), 0)
 
     def request(**fields):
         usual = {"count": count, "limit": 1000, "zeros": zeros}
@@ -254,7 +254,7 @@ def test_comparing_with_a_baseline(lab, driver, method):
         message = Message("note_stored", memory=2, ranges=ranges, fingerprints=prints)
         return session.call(message).status
 
-    with Session(place) as session, Session(place) as another:
+    with Session(location) as session, Session(location) as another:
         session.call(Message("select_devices"))
         session.call(Message("create_context", id=1, devices=[0]))
         session.call(Message("create_buffer", id=2, context=1, size=size))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from crane.base import paths
 from crane.selfcheck.programs import FINITE, LIVE_MODES
-from crane.wire import paths
 from tests.drivers import POCL, POCL_TWO
 from tests.harness import CRANE, PROGRAMS, wait_until
 from tests.test_live import MODES

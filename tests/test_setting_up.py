@@ -24,7 +24,7 @@ def findings(result):
 def test_the_doctor_moves_an_app_here_and_on_a_host(lab):
     host = lab.serve(INTEL)
     found = findings(lab.crane("doctor", host, "--json").succeeded())
-    assert all("moved an app" in found[place]["detail"] for place in ("local", host.address))
+    assert all("moved an app" in found[location]["detail"] for location in ("local", host.address))
     assert host.stderr.count("is arriving") == 2
     assert {"CRIU", "Slurm", "QEMU", "libvirt"} <= set(found)
     lab.expect_nothing_left()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from crane.errors import UsageError
-from crane.migrator.pools import settings
-from crane.migrator.pools.pool import Member, Partition, Pool
+from crane.base.errors import UsageError
+from crane.scheduler.pools import settings
+from crane.scheduler.pools.pool import Member, Partition, Pool
 from crane.wire.address import Target
 from tests.harness import ROOT
 

@@ -109,9 +109,9 @@ def test_job_control_in_a_terminal(lab, kind):
     shell.write(f"set -b; {shlex.join(command)}\n")
     expect("ready")
     program = psutil.Process(lab.ps()[0]["pid"])
-    keeper = program.parent()
+    supervisor = program.parent()
     for stops, stop in enumerate(
-        [lambda: shell.write("\x1a"), lambda: keeper.send_signal(signal.SIGTSTP)], 1
+        [lambda: shell.write("\x1a"), lambda: supervisor.send_signal(signal.SIGTSTP)], 1
     ):
         stop()
         expect("Stopped", stops)
@@ -122,6 +122,6 @@ def test_job_control_in_a_terminal(lab, kind):
         expect("sound", stops)
     shell.write("\x03")
     expect("interrupted")
-    wait_until(lambda: not keeper.is_running(), "the job to end")
+    wait_until(lambda: not supervisor.is_running(), "the job to end")
     shell.write("exit\n")
     assert shell.wait().status == 128 + signal.SIGINT

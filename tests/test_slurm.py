@@ -79,22 +79,22 @@ def test_a_job_survives_a_preemption_a_time_limit_and_a_full_cluster(lab, slurm)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("victim", ["app", "keeper", "both", "waiting keeper"])
+@pytest.mark.parametrize("victim", ["app", "supervisor", "both", "waiting supervisor"])
 def test_no_job_is_left_however_the_app_ends(lab, slurm, victim):
-    if victim == "waiting keeper":
+    if victim == "waiting supervisor":
         for node in OTHER:
             slurm.wait_until_running(slurm.occupy(node))
-        keeper = lab.spawn([*CRANE, "run", "--pool", "slurm:gpu", "--", "true"], env=slurm.env)
+        supervisor = lab.spawn([*CRANE, "run", "--pool", "slurm:gpu", "--", "true"], env=slurm.env)
         wait_until(slurm.jobs, "a job to be submitted")
-        keeper.signal(signal.SIGTERM)
+        supervisor.signal(signal.SIGTERM)
     else:
         app = start_steady(lab, "--pool", "slurm:gpu", "--transport", "zmq", env=slurm.env)
         program = app.program()
         if victim != "app":
             kill_alone(app)
-        if victim == "keeper":
+        if victim == "supervisor":
             app.go_on()
-            wait_until(lambda: "sound" in app.stdout, "the app to go on without its keeper")
+            wait_until(lambda: "sound" in app.stdout, "the app to go on without its supervisor")
             assert slurm.jobs("running")
             app.wait()
         else:

@@ -14,7 +14,7 @@ import tracemalloc
 import msgpack
 import pytest
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 from crane.migrator import snapshot
 from crane.migrator.snapshot import Manifest, SnapshotReader, SnapshotWriter
 from tests import formats

@@ -9,10 +9,10 @@ from contextlib import suppress
 import pytest
 
 from crane.api.messages import LIMITS
+from crane.apps.session import Session, WorkerFull
 from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, member_name
-from crane.wire.session import Session, WorkerFull
 from tests.drivers import DISCRETE, INTEL, POCL, RUSTICL
 from tests.harness import MIB, ROUTES, memory, sampled
 from tests.harness.faults import check, start_steady, status, tenants
@@ -77,13 +77,13 @@ def test_a_connection_never_takes_a_workers_last_memory(lab, monkeypatch, transp
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
     host = lab.serve()
     app = start_steady(lab, "--transport", transport, on=host, idle=True)
-    [worker], place = tenants(lab, host), status(app).place
+    [worker], location = tenants(lab, host), status(app).location
     leave_room(worker, 2 * MIB)
     app.migrate("local").failed(1, "too little memory", "still running")
     while True:
         limit = worker.rlimit(resource.RLIMIT_AS)[0] + MIB
         worker.rlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
-        with suppress(WorkerFull), Session(place):
+        with suppress(WorkerFull), Session(location):
             assert limit - memory(worker, "VmSize") > 2 * MIB
             break
     app.finish()
@@ -142,11 +142,11 @@ def reference_fingerprint(chunk, key):
 )
 def test_every_method_gives_the_same_fingerprints(lab, monkeypatch, driver, asked, taken):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
-    origin, generator = status(start_steady(lab, idle=True)).origin, random.Random(1)
+    config, generator = status(start_steady(lab, idle=True)).config, random.Random(1)
     key, size = generator.randbytes(LIMITS["scan_key_size"]), LIMITS["fingerprint_size"]
     data = generator.randbytes(200 * CHUNK_SIZE + 64 + 7)
     chunks = [0, *range(3, 150), 199, 200]
-    with Session(acquire(Target(Host.parse(lab.serve(driver).address)), origin, 0)) as session:
+    with Session(acquire(Target(Host.parse(lab.serve(driver).address)), config, 0)) as session:
         session.call(Message("select_devices"))
         session.call(Message("create_context", id=1, devices=[0]))
         session.call(Message("create_buffer", id=2, context=1, size=len(data), initial=data))

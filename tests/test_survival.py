@@ -161,11 +161,11 @@ def test_the_memory_of_a_killed_app_is_free_at_once(lab, route, moved):
 
 
 @pytest.mark.parametrize("route", sampled(list(ROUTES), "shm"))
-def test_an_app_outlives_its_keeper(lab, route):
+def test_an_app_outlives_its_supervisor(lab, route):
     app = start_on_route(lab, route)
     program = app.program()
     kill_alone(app)
-    # Its output is read by hand, since the harness takes the keeper's end for the app's.
+    # Its output is read by hand, since the harness takes the supervisor's end for the app's.
     app.go_on()
     wait_until(lambda: app.stdout.endswith("sound\n"), "the app to check itself")
     lab.crane("suspend", app.name).succeeded()

@@ -3,8 +3,8 @@
 import pytest
 
 import crane
-from crane.errors import UsageError
-from crane.units import LONGEST_DAYS, parse_rate, parse_size
+from crane.base.errors import UsageError
+from crane.base.units import LONGEST_DAYS, parse_rate, parse_size
 from tests.drivers import POCL
 from tests.harness.faults import check, start_steady
 

@@ -1,16 +1,16 @@
-"""A daemon or a keeper of the first release runs on, while the Crane on the disk is this one."""
+"""A daemon or a supervisor of the first release runs on, while the Crane on the disk is this one."""
 
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from crane.apps.location import LaunchConfig, Location
 from crane.migrator import workers
 from crane.proxy.spawn import python_command
-from crane.wire import unix
 from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, pack, unpack
-from crane.wire.place import Origin, Place
+from crane.wire.transport import unix
 from tests.drivers import INTEL
 from tests.harness.process import PATIENCE
 from tests.test_foreign_binaries import start_from_binary
@@ -28,18 +28,18 @@ def test_a_worker_starts_with_the_first_releases_arguments(lab):
     assert (found["name"], worker.returncode) == (device["name"], 0)
 
 
-def test_the_first_releases_keeper_is_asked_only_what_it_knows(lab, monkeypatch):
+def test_the_first_releases_supervisor_is_asked_only_what_it_knows(lab, monkeypatch):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
-    origin = Origin("app", str(lab.folder / "keeper"), False, "shm", [], [])
-    place = Place("local", "shm", "/a/socket", "0123456789abcdef")
-    with unix.listen(origin.keeper) as listener, ThreadPoolExecutor() as pool:
+    config = LaunchConfig("app", str(lab.folder / "supervisor"), False, "shm", [], [])
+    location = Location("local", "shm", "/a/socket", "0123456789abcdef")
+    with unix.listen(config.supervisor) as listener, ThreadPoolExecutor() as pool:
         listener.settimeout(PATIENCE)
-        acquired = pool.submit(workers.acquire, Target(LOCAL, "cpu"), origin, 1)
-        with listener.accept()[0] as keeper:
-            request = Message.decode(unix.receive_packet(keeper, 1 << 20)).request
-            keeper.sendall(Message("reply", text=pack(place.encode())).encode())
+        acquired = pool.submit(workers.acquire, Target(LOCAL, "cpu"), config, 1)
+        with listener.accept()[0] as supervisor:
+            request = Message.decode(unix.receive_packet(supervisor, 1 << 20)).request
+            supervisor.sendall(Message("reply", text=pack(location.encode())).encode())
     assert unpack(request) == ["worker", {"selector": "cpu"}]
-    assert acquired.result() == place
+    assert acquired.result() == location
 
 
 def test_a_worker_that_cannot_pin_macros_is_refused_a_program_that_tests_one(lab):
@@ -54,7 +54,7 @@ def test_a_worker_that_cannot_pin_macros_is_refused_a_program_that_tests_one(lab
 
 
 def test_what_the_first_release_suspended_with_a_binarys_variable_still_resumes(lab):
-    blind = "from crane.migrator import programs as p; p.check_state_is_readable = lambda *_: None"
+    blind = "from crane.migrator.compat import programs as p; p.check_state_is_readable = lambda *_: None"
     app = start_from_binary(lab, "write_variable_binary", INTEL)
     suspend = [sys.executable, "-c", f"{blind}; import crane.__main__", "suspend", app.name]
     lab.spawn(suspend).wait().succeeded()

@@ -4,12 +4,12 @@ import struct
 
 import pytest
 
-from crane.migrator.compiler import Compiler, Macro
-from crane.migrator.pools.narrowing import FORMAT_KEYS, narrow
-from crane.migrator.program_scan import sub_group_uses_in_il, sub_group_uses_in_source
-from crane.migrator.width import Width
+from crane.apps.capabilities import Device, query_code, split_devices
+from crane.migrator.compat.compiler import Compiler, Macro
+from crane.migrator.compat.program_scan import sub_group_uses_in_il, sub_group_uses_in_source
+from crane.migrator.compat.width import Width
+from crane.scheduler.pools.narrowing import FORMAT_KEYS, narrow
 from crane.wire.codec import pack_words
-from crane.wire.profile import Device, query_code, split_devices
 from tests.apps import OPENMM
 from tests.drivers import AMD_GPU, DISCRETE, INTEL, INTEL_GPU, NVIDIA_GPU, POCL
 from tests.harness import Trace
@@ -219,7 +219,7 @@ def test_a_member_that_is_added_later_takes_force(lab):
     write_pool(lab, {gpu: 1})
     app = start(lab, "static", "--pool", "spot")
     app.host = gpu
-    write_pool(lab, {gpu: 1, cpu: 1})  # At one price, the keeper has no move of its own to try.
+    write_pool(lab, {gpu: 1, cpu: 1})  # At one price, the supervisor has no move of its own to try.
     report = app.migrate("auto", "--json").json
     assert report["to"] == gpu.address
     assert LOCAL_MEMORY in report["choices"][1]["reason"]

@@ -149,7 +149,7 @@ MESSAGES = [
     Message(67, "settle", EXECUTOR),
     Message(68, "headroom", EXECUTOR, size=NUMBER),  # fails unless so much memory could be had
 
-    # Between a shim and its keeper. A note is Python's own, and the shim only keeps it.
+    # Between a shim and its supervisor. A note is Python's own, and the shim only keeps it.
     # An app that enrols again, after a checkpoint, brings its note.
     Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES,
             environment=BYTES, thread=NUMBER),
@@ -158,7 +158,7 @@ MESSAGES = [
     Message(72, "move_me", OTHER),
     Message(73, "moved", OTHER, note=BYTES, left=BYTES),
     Message(74, "notice", OTHER, note=BYTES, control=BYTES),
-    Message(75, "silence", OTHER, place_note=BYTES, control=BYTES),
+    Message(75, "silence", OTHER, location_note=BYTES, control=BYTES),
 
     # The shim's control socket.
     # With `builds`, the devices' answers and each build's device and recipe come before the reply.
@@ -176,9 +176,9 @@ MESSAGES = [
     Message(87, "commit", CONTROL, pause=NUMBER, answers=BYTES, prepare=NUMBER),
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
-            app_note=BYTES, place_note=BYTES, device=BYTES),
+            app_note=BYTES, location_note=BYTES, device=BYTES),
     Message(90, "detach", CONTROL, wake=BYTES),
-    Message(95, "worker_ended", CONTROL, place_note=BYTES),
+    Message(95, "worker_ended", CONTROL, location_note=BYTES),
 
     # Stored only. `usage` is a record of what the app has asked of a kernel.
     Message(100, "usage", OTHER, id=NUMBER, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,

@@ -8,12 +8,12 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from crane.base.units import format_size
 from crane.bench.comparison import Comparison
 from crane.bench.migration import Move
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
 from crane.bench.tables import TITLES
-from crane.units import format_size
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 GREY, BLUE, GREEN, ORANGE, PINK = "#888888", "#0072b2", "#009e73", "#d55e00", "#cc79a7"

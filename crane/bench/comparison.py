@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from crane.base.errors import CraneError
 from crane.bench.progress import Progress
 from crane.bench.routes import NATIVE, Route
 from crane.bench.sandbox import Finished, Sandbox
 from crane.bench.statistics import Pairs, Ratio, geometric_mean, ratio
-from crane.errors import CraneError
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from crane.errors import CraneError
-from crane.wire.profile import matching
+from crane.apps.capabilities import matching
+from crane.base.errors import CraneError
 
 # Read by session.py, calls.c and check.c. Without them, those take the first device that they see.
 PLATFORM_VARIABLE = "CRANE_BENCH_PLATFORM"

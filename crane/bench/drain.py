@@ -5,12 +5,12 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from crane.base.errors import CraneError
 from crane.bench.devices import Device
 from crane.bench.progress import Progress
 from crane.bench.routes import over_tcp
 from crane.bench.sandbox import CRANE, Sandbox, module_command
 from crane.bench.statistics import longest_gap
-from crane.errors import CraneError
 
 SHARES = {"large": 8, "medium": 4, "small": 2, "tiny": 1}
 

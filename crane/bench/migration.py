@@ -12,13 +12,13 @@ from typing import Any
 
 import psutil
 
+from crane.base.errors import CraneError
+from crane.base.units import format_size
 from crane.bench.devices import Device
 from crane.bench.progress import Progress
 from crane.bench.routes import over_tcp
 from crane.bench.sandbox import Daemon, Sandbox, module_command
 from crane.bench.statistics import longest_gap
-from crane.errors import CraneError
-from crane.units import format_size
 
 MARGIN_SECONDS = 0.5
 """How long the app is watched before a move and after it."""

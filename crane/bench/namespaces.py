@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 
 _MARK = "CRANE_BENCH_UNSHARED"
 

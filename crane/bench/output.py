@@ -5,9 +5,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from crane.base.errors import CraneError
 from crane.bench.results import Results
 from crane.bench.tables import print_tables
-from crane.errors import CraneError
 
 
 def check_output(options: Namespace) -> None:

@@ -10,6 +10,7 @@ from statistics import median
 
 import psutil
 
+from crane.base.errors import CraneError
 from crane.bench.comparison import order_of_round
 from crane.bench.devices import Device
 from crane.bench.progress import Progress
@@ -17,7 +18,6 @@ from crane.bench.routes import Route, over_tcp
 from crane.bench.sandbox import Sandbox, cpu_seconds, module_command
 from crane.bench.statistics import Ratio, ratio
 from crane.bench.subjects import calls_command, report_of
-from crane.errors import CraneError
 
 IDLE_SECONDS = 2
 DELAY_SECONDS = 0.001

@@ -11,7 +11,7 @@ from typing import IO, NoReturn
 
 import psutil
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 
 TIME_LIMIT = 600.0
 

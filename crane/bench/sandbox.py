@@ -18,9 +18,9 @@ from typing import Any, NoReturn
 import psutil
 
 from crane import loader
+from crane.base.errors import CraneError
 from crane.bench.devices import INDEX_VARIABLE, PLATFORM_VARIABLE, Device
 from crane.bench.process import TIME_LIMIT, Process
-from crane.errors import CraneError
 
 CRANE = (sys.executable, "-m", "crane")
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
+from crane.base.errors import CraneError
 from crane.bench.comparison import Reading, Subject
 from crane.bench.sandbox import Finished, module_command
-from crane.errors import CraneError
 
 CALLS_PROGRAM = Path(__file__).parent.parent / "lib" / "crane-calls"
 

@@ -5,6 +5,7 @@ from argparse import Namespace
 from dataclasses import dataclass
 from functools import cached_property
 
+from crane.base.errors import CraneError
 from crane.bench.arguments import CASES, PARTS
 from crane.bench.comparison import Subject, compare, run_in
 from crane.bench.devices import Device, choose, partner
@@ -18,7 +19,6 @@ from crane.bench.routes import Route, open_routes
 from crane.bench.sandbox import Sandbox
 from crane.bench.subjects import calls_subject, workload_subject
 from crane.bench.workloads import WORKLOADS
-from crane.errors import CraneError
 
 
 def _chosen(options: Namespace, known: list[str]) -> list[str]:

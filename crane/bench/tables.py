@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from crane.base.units import format_size, parse_size
 from crane.bench.comparison import Comparison
 from crane.bench.drain import Drain
 from crane.bench.migration import Migration, Move
@@ -14,7 +15,6 @@ from crane.bench.overheads import Overheads
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
 from crane.bench.statistics import Ratio
-from crane.units import format_size, parse_size
 
 TITLES = {
     "calls": "Single calls",

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from crane import __version__
-from crane.errors import CraneError
-from crane.log import say
+from crane.base.errors import CraneError
+from crane.base.log import say
 
 # The module has add_NAME_arguments(parser), and NAME(options), which may return an exit status.
 COMMANDS = {

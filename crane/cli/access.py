@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
+from crane.base.errors import CraneError, UsageError, printable
 from crane.cli import values
 from crane.cli.tables import print_json
-from crane.errors import CraneError, UsageError, printable
 from crane.wire import keys
 from crane.wire.address import LOCAL, Host
 

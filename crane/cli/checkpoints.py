@@ -4,14 +4,14 @@ from argparse import ArgumentParser, Namespace
 
 import crane
 from crane import child
+from crane.base.errors import UsageError
+from crane.base.log import say
+from crane.base.units import format_duration, format_size, parse_duration
 from crane.cli import values
 from crane.cli.tables import print_json
 from crane.criu.store import Store
-from crane.errors import UsageError
-from crane.keeper.checkpoints import CheckpointingKeeper, Schedule
-from crane.keeper.plan import Plan
-from crane.log import say
-from crane.units import format_duration, format_size, parse_duration
+from crane.supervisor.checkpoints import CheckpointingSupervisor, Schedule
+from crane.supervisor.plan import Plan
 
 
 def schedule(options: Namespace, default_folder: str | None = None) -> Schedule:
@@ -60,7 +60,7 @@ def add_restore_arguments(parser: ArgumentParser) -> None:
 
 def restore(options: Namespace) -> None:
     plan = Plan((), options.name, *values.placement(options))
-    keeper = CheckpointingKeeper(
+    supervisor = CheckpointingSupervisor(
         plan, schedule(options, options.folder), Store(options.folder), options.truncate_logs
     )
-    child.exit_like(keeper.run())
+    child.exit_like(supervisor.run())

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import argcomplete
 
-from crane.errors import CraneError
-from crane.migrator.pools.settings import read_pools
-from crane.wire import keys, paths
+from crane.base import paths
+from crane.base.errors import CraneError
+from crane.scheduler.pools.settings import read_pools
+from crane.wire import keys
 
 
 def _apps(**_: object) -> list[str]:

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from crane.base.units import format_duration, format_size
 from crane.migrator.report import Listener, Progress, Report
-from crane.units import format_duration, format_size
 
 _ACTIVITIES = {
     "check": "checking",

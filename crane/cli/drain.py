@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 import crane
+from crane.base.errors import CraneError, UsageError
+from crane.base.log import say
+from crane.base.units import format_duration
 from crane.cli import values
 from crane.cli.display import live_table
 from crane.cli.tables import format_table, print_json, print_table
-from crane.errors import CraneError, UsageError
-from crane.log import say
-from crane.proxy.drain import DEFAULT_SECONDS
-from crane.units import format_duration
+from crane.proxy.daemon.drain import DEFAULT_SECONDS
 
 _COLUMNS = ("name", "pid", "fate", "to", "pause_ms", "detail")
 

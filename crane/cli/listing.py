@@ -5,11 +5,11 @@ import time
 from argparse import ArgumentParser, Namespace
 
 import crane
+from crane.base.errors import CraneError
+from crane.base.log import say
 from crane.cli import values
 from crane.cli.tables import format_table, print_json, print_table
-from crane.errors import CraneError
-from crane.log import say
-from crane.migrator.pools.settings import named_pool, read_pools
+from crane.scheduler.pools.settings import named_pool, read_pools
 from crane.wire.address import Host
 
 WATCH_SECONDS = 0.5

@@ -4,11 +4,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
 import crane
+from crane.apps import registry
+from crane.base.log import say
 from crane.cli import values
 from crane.cli.display import describe, live_display
 from crane.cli.tables import print_json, print_table
-from crane.log import say
-from crane.migrator import apps
 from crane.migrator.report import FORCED, Listener, Report
 
 MAX_WARNINGS = 3
@@ -43,7 +43,9 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
         with live_display() as listener:
             report = action(listener)
     except KeyboardInterrupt:
-        say(f"cancelled. {apps.whereabouts(*(app.name for app in apps.find_apps(options.app)))}")
+        say(
+            f"cancelled. {registry.whereabouts(*(app.name for app in registry.find_apps(options.app)))}"
+        )
         raise
     forced = [warning for warning in report.warnings if warning.startswith(FORCED)]
     for warning in forced:

@@ -3,10 +3,10 @@
 from argparse import REMAINDER, ArgumentParser, Namespace
 
 from crane import child
+from crane.base.errors import UsageError
 from crane.cli import values
-from crane.errors import UsageError
-from crane.keeper.plan import Plan, encode_options
-from crane.keeper.run import Keeper
+from crane.supervisor.plan import Plan, encode_options
+from crane.supervisor.run import Supervisor
 from crane.wire.address import LOCAL
 
 
@@ -48,8 +48,8 @@ def _plan(options: Namespace) -> Plan:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise UsageError("there is nothing to run. Write: crane run -- COMMAND...")
-    start, terms = values.placement(options)
-    if options.migrate_every and not terms.pool().targets:
+    start, pool_options = values.placement(options)
+    if options.migrate_every and not pool_options.pool().targets:
         raise UsageError("--migrate-every moves the app round its pool. Give one with --pool.")
     if options.direct and options.on and start and start.host != LOCAL:
         raise UsageError("--direct starts the app on a driver of this machine. Leave out --on.")
@@ -57,7 +57,7 @@ def _plan(options: Namespace) -> Plan:
         command,
         options.name,
         start,
-        terms,
+        pool_options,
         options.direct,
         options.transport,
         options.migrate_every,
@@ -67,20 +67,20 @@ def _plan(options: Namespace) -> Plan:
     )
 
 
-def _keeper(options: Namespace) -> Keeper:
+def _supervisor(options: Namespace) -> Supervisor:
     plan = _plan(options)
     schedule = options.checkpoint_dir or options.checkpoint_every or options.checkpoint_on
     if not options.checkpointable and not schedule:
-        return Keeper(plan)
+        return Supervisor(plan)
     if plan.direct or plan.profile or plan.migrate_every:
         raise UsageError(
             "--direct, --profile and --migrate-every rule out checkpoints. Leave them out."
         )
     from crane.cli import checkpoints
-    from crane.keeper.checkpoints import CheckpointingKeeper
+    from crane.supervisor.checkpoints import CheckpointingSupervisor
 
-    return CheckpointingKeeper(plan, checkpoints.schedule(options))
+    return CheckpointingSupervisor(plan, checkpoints.schedule(options))
 
 
 def run(options: Namespace) -> None:
-    child.exit_like(_keeper(options).run())
+    child.exit_like(_supervisor(options).run())

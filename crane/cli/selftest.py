@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from crane.base.errors import CraneError
 from crane.cli import values
 from crane.cli.tables import print_json
-from crane.errors import CraneError
 
 
 def add_selftest_arguments(parser: ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from crane.base.units import parse_duration, parse_size
 from crane.cli import values
-from crane.proxy.daemon import MAX_APPS, Daemon, Settings
-from crane.proxy.drain import DEFAULT_SECONDS
-from crane.units import parse_duration, parse_size
+from crane.proxy.daemon.drain import DEFAULT_SECONDS
+from crane.proxy.daemon.server import MAX_APPS, Daemon, Settings
 from crane.wire.address import Host, Target
 
 

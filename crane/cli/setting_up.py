@@ -3,9 +3,9 @@
 import shlex
 from argparse import ArgumentParser, Namespace
 
+from crane.base.errors import CraneError, UsageError
 from crane.cli import values
 from crane.cli.tables import print_json
-from crane.errors import CraneError, UsageError
 
 
 def add_doctor_arguments(parser: ArgumentParser) -> None:
@@ -54,8 +54,8 @@ def _line(name: str, value: str, format: str) -> str:
 
 def env(options: Namespace) -> None:
     from crane import child
-    from crane.keeper import names, plan
     from crane.proxy import drivers
+    from crane.supervisor import names, plan
 
     values.placement(options)
     if options.name is not None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from crane.errors import printable
-from crane.units import format_duration, format_size
+from crane.base.errors import printable
+from crane.base.units import format_duration, format_size
 
 _TITLES = {
     "device_bytes": "MEMORY",

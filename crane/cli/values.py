@@ -3,10 +3,10 @@
 import signal
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from crane.errors import UsageError
-from crane.keeper import plan
-from crane.migrator.pools.pool import PREFERENCES, Terms
-from crane.units import parse_duration, parse_number
+from crane.base.errors import UsageError
+from crane.base.units import parse_duration, parse_number
+from crane.scheduler.pools.pool import PREFERENCES, PoolOptions
+from crane.supervisor import plan
 from crane.wire.address import Target
 
 CHECKPOINT_SIGNALS = ("TERM", "INT", "HUP", "USR1", "USR2", "ALRM")
@@ -67,7 +67,7 @@ def add_placement(parser: ArgumentParser) -> None:
     )
 
 
-def placement(options: Namespace) -> tuple[Target | None, Terms]:
+def placement(options: Namespace) -> tuple[Target | None, PoolOptions]:
     return plan.placement(
         options.on, options.device, options.pool, options.max_price, options.prefer or ""
     )

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
+from crane.base.errors import UsageError, printable
+from crane.base.units import format_duration, format_size, parse_duration, parse_rate
 from crane.cli import values
-from crane.errors import UsageError, printable
-from crane.units import format_duration, format_size, parse_duration, parse_rate
 from crane.vm.hypervisor import Hypervisor, Limits
 from crane.vm.report import Listener, News, Report, Step
 from crane.wire.address import LOCAL, Host, Target

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, field
 
+from crane.apps import registry
+from crane.base.errors import CraneError
 from crane.criu import engine
-from crane.errors import CraneError
-from crane.migrator import apps
-from crane.migrator.workers import ask_keeper
+from crane.migrator.workers import ask_supervisor
 
 
 @dataclass(frozen=True)
@@ -18,23 +18,23 @@ class CheckpointReport:
     warnings: list[str] = field(default_factory=list)
 
 
-def _keeper_of(app: str) -> str:
+def _supervisor_of(app: str) -> str:
     """A job can be saved before its first OpenCL call too."""
-    if keeper := apps.keeper_called(app):
-        return keeper
-    status = apps.require(apps.find_apps(app)[0].name).status
+    if supervisor := registry.supervisor_called(app):
+        return supervisor
+    status = registry.require(registry.find_apps(app)[0].name).status
     assert status
-    return status.origin.keeper
+    return status.config.supervisor
 
 
 def checkpoint(
     app: str | int, folder: str | os.PathLike[str], *, leave_running: bool = False
 ) -> CheckpointReport:
     """Saves a job that was started as checkpointable, and ends it. If this raises, it runs on."""
-    keeper, where = _keeper_of(str(app)), os.path.abspath(folder)
+    supervisor, where = _supervisor_of(str(app)), os.path.abspath(folder)
     order = {"folder": where, "criu": engine.find(), "leave_running": leave_running}
     try:
-        report = ask_keeper(keeper, "checkpoint", None, **order)
+        report = ask_supervisor(supervisor, "checkpoint", None, **order)
     except OSError as error:
         raise CraneError(
             f"cannot checkpoint {app}: its `crane run` is gone. If `crane ps` shows it as "

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from crane.errors import UsageError
-from crane.migrator import apps
-from crane.migrator import drain as draining
-from crane.migrator.blockers import blocker_of
-from crane.migrator.drain import DrainReport
-from crane.migrator.pools import settings
-from crane.migrator.pools.market import devices_at
+from crane.apps import registry
+from crane.apps.capabilities import matching
+from crane.base.errors import UsageError
+from crane.base.units import as_duration
+from crane.migrator.compat.blockers import blocker_of
 from crane.proxy import drivers
-from crane.proxy.drain import DEFAULT_SECONDS
-from crane.units import as_duration
+from crane.proxy.daemon.drain import DEFAULT_SECONDS
+from crane.scheduler import drain as draining
+from crane.scheduler.candidates import devices_at
+from crane.scheduler.drain import DrainReport
+from crane.scheduler.pools import settings
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.host import ANSWER_SECONDS, request
-from crane.wire.profile import matching
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class DeviceInfo:
     draining: bool
 
 
-def _describe(app: apps.App) -> AppInfo:
+def _describe(app: registry.App) -> AppInfo:
     if not (status := app.status):
         return AppInfo(app.name, app.pid, "stopped", None, None, 0)
     blocker = blocker_of(app)
     if status.state == "suspended":
         return AppInfo(app.name, app.pid, status.state, None, None, 0, blocker)
-    where = status.place.host, status.device, status.device_bytes
+    where = status.location.host, status.device, status.device_bytes
     return AppInfo(app.name, app.pid, status.state, *where, blocker)
 
 
@@ -61,7 +61,7 @@ def list_apps(host: str | None = None) -> list[AppInfo]:
         names = [field.name for field in fields(AppInfo)]
         rows = (row | {"host": str(where), "blocker": None} for row in request(where, "apps"))
         return [AppInfo(*(row[name] for name in names)) for row in rows]
-    return [app for app in map(_describe, apps.list_apps()) if not where or app.host == "local"]
+    return [app for app in map(_describe, registry.list_apps()) if not where or app.host == "local"]
 
 
 def list_devices(host: str = "local", *, pool: str | None = None) -> list[DeviceInfo]:

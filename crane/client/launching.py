@@ -1,4 +1,4 @@
-"""Starting a program under Crane. Its keeper is a `crane run`, since that takes over signals."""
+"""Starting a program under Crane. Its supervisor is a `crane run`, since that takes over signals."""
 
 import os
 import subprocess
@@ -6,12 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from crane.errors import CraneError, UsageError
-from crane.keeper import names
-from crane.keeper.plan import placement
-from crane.migrator import apps
+from crane.apps import registry
+from crane.base.errors import CraneError, UsageError
+from crane.base.units import as_duration
 from crane.proxy.spawn import python_command
-from crane.units import as_duration
+from crane.supervisor import names
+from crane.supervisor.plan import placement
 
 
 class Job(subprocess.Popen[Any]):
@@ -22,7 +22,7 @@ class Job(subprocess.Popen[Any]):
     def wait_until_running(self, timeout: float | None = None) -> None:
         """Until the program has made its first OpenCL call, and so can be moved."""
         started = time.monotonic()
-        while not apps.look_up(self.name):
+        while not registry.look_up(self.name):
             if self.poll() is not None:
                 raise CraneError(f"{self.name} has ended, with status {self.returncode}.")
             if timeout is not None and time.monotonic() - started > timeout:

@@ -5,20 +5,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from crane.errors import CraneError, UsageError
-from crane.migrator import apps, placement, suspension
-from crane.migrator.move import Options, move
-from crane.migrator.pools.pool import Terms
+from crane.apps import registry
+from crane.base.errors import CraneError, UsageError
+from crane.base.units import as_duration, as_rate
+from crane.migrator import suspend as suspension
+from crane.migrator.migration import Options, move
 from crane.migrator.report import Listener, Report
-from crane.units import as_duration, as_rate
+from crane.scheduler import placement
+from crane.scheduler.pools.pool import PoolOptions
 from crane.wire.address import Target
 
 AUTO = "auto"
 
 
 def _for_each(
-    found: list[apps.App],
-    action: Callable[[apps.App, Listener | None], Report],
+    found: list[registry.App],
+    action: Callable[[registry.App, Listener | None], Report],
     progress: Listener | None,
 ) -> Report:
     """One process after another. One that ends before its turn is no failure of the others."""
@@ -31,11 +33,11 @@ def _for_each(
         try:
             report = action(app, listener_for(app.name))
         except CraneError as error:
-            if apps.look_up(app.name) or (not total and app is found[-1]):
+            if registry.look_up(app.name) or (not total and app is found[-1]):
                 if total:
                     # Its last line speaks of that one process as if it were the app.
                     cause = str(error).rsplit("\nThe app ", 1)[0]
-                    error.args = (f"{cause}\n{apps.whereabouts(*(a.name for a in found))}",)
+                    error.args = (f"{cause}\n{registry.whereabouts(*(a.name for a in found))}",)
                 raise
             continue
         if total:
@@ -45,9 +47,9 @@ def _for_each(
     return total
 
 
-def _in_state(wanted: str | int, suspended: bool, file: object) -> list[apps.App]:
+def _in_state(wanted: str | int, suspended: bool, file: object) -> list[registry.App]:
     """After a failure halfway through an app's processes, a second try takes only the rest."""
-    found = apps.find_apps(str(wanted))
+    found = registry.find_apps(str(wanted))
     due = [
         a for a in found if bool(a.status and a.status.state == "suspended") == suspended
     ] or found
@@ -95,7 +97,7 @@ def migrate(
         dry_run,
         force,
     )
-    found = apps.find_apps(str(app))
+    found = registry.find_apps(str(app))
     name, *others = (each.name for each in found)
     options = replace(options, companions=others)
     # Each call gets a copy, which the caller may keep.
@@ -107,7 +109,7 @@ def migrate(
             raise CraneError(
                 f"{one.name} is suspended. `crane resume` brings it back, on any host."
             )
-    return placement.place(name, options, listener)
+    return placement.place_app(name, options, listener)
 
 
 def suspend(
@@ -131,15 +133,15 @@ def resume(
     """Continues a suspended app, by default where it was. If this raises, it stays suspended."""
     target, path = _target(to, device, file) if to else None, Path(file) if file else None
 
-    def go(one: apps.App, listener: Listener | None) -> Report:
+    def go(one: registry.App, listener: Listener | None) -> Report:
         status = None if target or device or file else one.status
         # A Slurm job was given back at the suspend, so there is nothing to return to.
         if (
             status
             and status.state == "suspended"
-            and (to or Terms(*status.origin.terms).pool().partitions)
+            and (to or PoolOptions(*status.config.pool_options).pool().partitions)
         ):
-            return placement.place(one.name, Options(force=force), listener)
+            return placement.place_app(one.name, Options(force=force), listener)
         return suspension.resume(one.name, target, device, path, listener, force=force)
 
     return _for_each(_in_state(app, True, file), go, progress)

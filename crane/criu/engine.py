@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from crane.errors import CraneError, printable
-from crane.wire import paths
+from crane.base import paths
+from crane.base.errors import CraneError, printable
 
 # A job's control groups are those of wherever it runs now, such as a new Slurm job.
 _OPTIONS = ("--manage-cgroups=ignore", "--file-locks", "-v2")

@@ -1,10 +1,10 @@
 """Restores a job in namespaces of its own, and then ends as the job does.
 
 In a new pid namespace the job's old pids are free, however often it is restored. In a new mount
-namespace, the folder where it looks for its keeper can be covered with the new keeper's, and
+namespace, the folder where it looks for its supervisor can be covered with the new supervisor's, and
 that of Crane's libraries with the very ones that it has mapped.
 
-Its stdin is a socket to that keeper, and descriptors 3 to 5 are the job's new standard streams.
+Its stdin is a socket to that supervisor, and descriptors 3 to 5 are the job's new standard streams.
 """
 
 import ctypes
@@ -16,9 +16,9 @@ import socket
 from pathlib import Path
 from typing import Any
 
+from crane.base.errors import CraneError
 from crane.child import exit_like
 from crane.criu import engine
-from crane.errors import CraneError
 
 _CLONE_NEWNS, _CLONE_NEWPID = 0x20000, 0x20000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
@@ -53,10 +53,10 @@ def _restore(order: dict[str, Any]) -> None:
     Path("/proc/sys/kernel/ns_last_pid").write_text(str(_FIRST_FREE_PID))
 
 
-def _be_init(keeper: socket.socket, order: dict[str, Any], outcome: int) -> None:
+def _be_init(supervisor: socket.socket, order: dict[str, Any], outcome: int) -> None:
     _restore(order)
     os.closerange(3, 6)
-    socket.send_fds(keeper, [b"\0"], [os.pidfd_open(order["pid"]), os.pidfd_open(1)])
+    socket.send_fds(supervisor, [b"\0"], [os.pidfd_open(order["pid"]), os.pidfd_open(1)])
     while (ended := os.wait())[0] != order["pid"]:
         pass
     # The first process of a namespace cannot end by a signal of its own, so its parent does that.
@@ -64,16 +64,16 @@ def _be_init(keeper: socket.socket, order: dict[str, Any], outcome: int) -> None
 
 
 def main() -> None:
-    keeper = socket.socket(fileno=0)
-    order = json.loads(keeper.recv(1 << 20))
+    supervisor = socket.socket(fileno=0)
+    order = json.loads(supervisor.recv(1 << 20))
     reading, writing = os.pipe()
     try:
         _check(_libc.unshare(_CLONE_NEWNS | _CLONE_NEWPID), "make namespaces for the job")
         if not os.fork():
-            _be_init(keeper, order, writing)
+            _be_init(supervisor, order, writing)
             os._exit(0)
     except (CraneError, OSError) as error:
-        keeper.sendall(os.fsencode(str(error)))
+        supervisor.sendall(os.fsencode(str(error)))
         os._exit(1)
     os.closerange(3, 6)
     os.close(writing)

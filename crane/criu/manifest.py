@@ -13,8 +13,8 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from crane.errors import CraneError
-from crane.wire import paths
+from crane.base import paths
+from crane.base.errors import CraneError
 
 VERSION = 1
 GENERATION = re.compile(r"generation-(\d{1,18})")
@@ -29,7 +29,7 @@ class Manifest:
     name: str
     pid: int
     mailbox: str
-    """The folder in which the job's shims look for their keeper."""
+    """The folder in which the job's shims look for their supervisor."""
     libraries: str
     """The folder from which it loads the shim. The checkpoint's copy outlasts upgrades."""
     pipes: list[str]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64
 
+from crane.base.errors import CraneError, printable
+from crane.base.log import say
 from crane.criu.images import Opening, openings
-from crane.errors import CraneError, printable
-from crane.log import say
 
 SAMPLE_SIZE = 1 << 20
 """How much of a log's start, and of its end, is compared. The rest may be too long to read."""

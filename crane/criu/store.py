@@ -14,9 +14,9 @@ from pathlib import Path
 
 from xxhash import xxh3_64
 
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.criu.manifest import GENERATION, Manifest
-from crane.errors import CraneError
-from crane.wire import paths
 
 MANIFEST = "checkpoint.json"
 

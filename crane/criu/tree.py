@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 
 from crane import child
+from crane.base import paths
+from crane.base.errors import CraneError
 from crane.criu import engine
 from crane.criu.manifest import Manifest
 from crane.criu.streams import Streams
-from crane.errors import CraneError
 from crane.proxy.drivers import PRELOAD, SHIM
 from crane.proxy.spawn import python_command
-from crane.wire import paths
 
 
 def _pid_of(pidfd: int) -> int:
@@ -29,15 +29,15 @@ def _pid_of(pidfd: int) -> int:
 
 
 class Tree:
-    """All that the job knows of its keeper is one folder, its mailbox, which a restore replaces."""
+    """All that the job knows of its supervisor is one folder, its mailbox, which a restore replaces."""
 
-    def __init__(self, keeper: str, restored: Manifest | None) -> None:
+    def __init__(self, supervisor: str, restored: Manifest | None) -> None:
         self._folder = Path(paths.runtime("jobs"), os.urandom(8).hex())
         self.mailbox = Path(restored.mailbox) if restored else self._folder
         """As the job sees it."""
         self._real_mailbox = self._folder / self.mailbox.name if restored else self._folder
         self._real_mailbox.mkdir(0o700, parents=True)
-        (self._real_mailbox / "keeper").symlink_to(keeper)
+        (self._real_mailbox / "supervisor").symlink_to(supervisor)
         child.write_vendors(str(self._real_mailbox))
         os.mkfifo(self._real_mailbox / "wake", 0o600)
         self.libraries = restored.libraries if restored else os.path.dirname(paths.library(SHIM))
@@ -50,7 +50,9 @@ class Tree:
     def start(
         self, command: Sequence[str], drivers: list[str], options: str, mask: set[int]
     ) -> int:
-        variables = child.environment(f"{self.mailbox}/keeper", drivers, options, str(self.mailbox))
+        variables = child.environment(
+            f"{self.mailbox}/supervisor", drivers, options, str(self.mailbox)
+        )
         self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
         self.streams.relay()
         return self.pid

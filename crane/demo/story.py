@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from crane.base.errors import CraneError
+from crane.base.units import format_size
 from crane.bench.devices import Device, choose, partner
 from crane.bench.process import Process
 from crane.bench.sandbox import CRANE, Daemon, Sandbox, module_command
 from crane.demo.screen import EMBER, SEA, Palette, Screen
-from crane.errors import CraneError
-from crane.units import format_size
 
 APP = "coral"
 SECONDS_BEFORE, SECONDS_AFTER = 2.5, 3.0

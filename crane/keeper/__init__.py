@@ -1,1 +1,1 @@
-"""`crane run`: the app's parent, which finds it a worker and stays out of its way."""
+"""The name by which the shims in released checkpoints start the fallback supervisor."""

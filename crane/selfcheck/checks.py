@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from crane.base import paths
+from crane.base.errors import CraneError, DoesNotFit
 from crane.bench.devices import Device
 from crane.bench.process import Failed, Process
 from crane.bench.routes import over_tcp
 from crane.bench.sandbox import CRANE, Sandbox
-from crane.errors import CraneError, DoesNotFit
 from crane.selfcheck.programs import FINITE, LIVE, LIVE_MODES
 from crane.selfcheck.report import Outcome
-from crane.wire import paths
 
 SILENCE_SECONDS = 60
 """A program or a command that says nothing for this long is taken to hang."""

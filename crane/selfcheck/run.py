@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from crane.base.errors import CraneError
+from crane.base.units import as_duration
 from crane.bench.devices import choose
 from crane.bench.machine import Machine
 from crane.bench.sandbox import Sandbox
-from crane.errors import CraneError
 from crane.selfcheck.checks import Check, Checks, Inconclusive
 from crane.selfcheck.report import Case, Outcome, SelftestReport
-from crane.units import as_duration
 
 MAX_JOBS = 8
 """Each case holds up to two contexts, and a GPU's context takes hundreds of megabytes."""

@@ -12,12 +12,12 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from crane.errors import CraneError, UsageError
-from crane.log import debug
-from crane.migrator.pools.pool import Allocation, Member, Partition
+from crane.base import paths
+from crane.base.errors import CraneError, UsageError
+from crane.base.log import debug
 from crane.proxy.spawn import python_command
+from crane.scheduler.pools.pool import Allocation, Member, Partition
 from crane.slurm import commands
-from crane.wire import paths
 from crane.wire.address import Host
 from crane.wire.host import request
 
@@ -38,7 +38,7 @@ class _Job:
 
 
 class Cluster:
-    """Any thread may call it. `who` is a process of the app, or the keeper itself."""
+    """Any thread may call it. `who` is a process of the app, or the supervisor itself."""
 
     def __init__(self, run: str) -> None:
         self._run = run
@@ -53,7 +53,7 @@ class Cluster:
         self._failed: dict[str, tuple[float, CraneError | None]] = {}
         self._rejections: Counter[str] = Counter()
         self._logs: set[str] = set()
-        self._janitor: subprocess.Popen[bytes] | None = None
+        self._cleanup: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._refreshed_at = 0.0
 
@@ -81,7 +81,7 @@ class Cluster:
         return all(job.id != id for job in commands.jobs(f"--name={self._name}"))
 
     def use(self, who: str, host: str | None, keep_wish: bool = False) -> None:
-        """The keeper holds on to the latest, so that a job's next process finds it."""
+        """The supervisor holds on to the latest, so that a job's next process finds it."""
         with self._lock:
             self._used.pop(who, None)
             self._used.update({who: host, "": host} if host else {"": ""})
@@ -192,7 +192,7 @@ class Cluster:
         retry_at, error = self._failed.get(str(member), (0, None))
         if time.monotonic() < retry_at or self._closed:
             return error
-        self._start_janitor()
+        self._start_cleanup()
         # Without exec, the daemon would get no signal, and could outlive the job.
         script = f"#!/bin/sh\nexec {shlex.join(python_command('crane.slurm.job', str(poll)))}\n"
         try:
@@ -206,12 +206,12 @@ class Cluster:
         self._logs.add(self._log_path(id))
         return None
 
-    def _start_janitor(self) -> None:
-        """A shell that waits on a pipe, and turns into Python only if the keeper is killed."""
-        if not self._janitor:
-            janitor = python_command("crane.slurm.janitor", self._name, self._run)
-            self._janitor = subprocess.Popen(
-                ["sh", "-c", 'read -r _ || exec "$@"', "sh", *janitor],
+    def _start_cleanup(self) -> None:
+        """A shell that waits on a pipe, and turns into Python only if the supervisor is killed."""
+        if not self._cleanup:
+            cleanup = python_command("crane.slurm.cleanup", self._name, self._run)
+            self._cleanup = subprocess.Popen(
+                ["sh", "-c", 'read -r _ || exec "$@"', "sh", *cleanup],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -221,7 +221,7 @@ class Cluster:
 
     def _keep_alive(self) -> None:
         """A job that holds no app ends when nobody asks after it."""
-        # This thread may start before the keeper has blocked the signals that it passes on.
+        # This thread may start before the supervisor has blocked the signals that it passes on.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while not self._closed:
             time.sleep(TOUCH_SECONDS)
@@ -231,11 +231,11 @@ class Cluster:
                         request(job.host, "devices")
 
     def close(self, app_has_ended: bool) -> None:
-        """Whatever is not done here is left to the janitor."""
+        """Whatever is not done here is left to the cleanup."""
         with self._lock, suppress(CraneError, OSError):
             self._closed = True
-            if self._janitor and app_has_ended:
+            if self._cleanup and app_has_ended:
                 commands.cancel_all(self._name)
-                self._janitor.communicate(b"\n")
+                self._cleanup.communicate(b"\n")
                 for log in self._logs:
                     paths.remove(log)

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from crane.errors import CraneError, printable
+from crane.base.errors import CraneError, printable
 from crane.proxy.drivers import environment_without_shim
 
 PATIENCE_SECONDS = 60

@@ -14,16 +14,16 @@ import threading
 import time
 from contextlib import suppress
 
-from crane.errors import CraneError
-from crane.log import say
-from crane.proxy.daemon import Daemon, Settings
+from crane.base.errors import CraneError
+from crane.base.log import say
+from crane.proxy.daemon.server import Daemon, Settings
 from crane.slurm import commands
 from crane.wire.address import Host
 
 LEAD_SECONDS = 300
 """How long before the time limit the app is told to leave, or a third of the limit if less."""
 ABANDONED_SECONDS = 300
-"""With no app and no word from a keeper for this long, the job gives its GPU back."""
+"""With no app and no word from a supervisor for this long, the job gives its GPU back."""
 POLLS_PER_LOOK = 12
 """While the idle step lives, `squeue` is asked once in this many of the pool's polls."""
 

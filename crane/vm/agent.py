@@ -5,7 +5,7 @@ import random
 import socket
 from typing import Any, BinaryIO
 
-from crane.errors import CraneError, Unreachable, printable
+from crane.base.errors import CraneError, Unreachable, printable
 from crane.vm.hypervisor import ANSWER_SECONDS
 from crane.vm.monitor import socket_address
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
-from crane.errors import CraneError, printable
+from crane.base.errors import CraneError, printable
 from crane.migrator.report import Listener, Progress
 from crane.vm import protocol
 from crane.vm.hypervisor import Limits

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 
 POLL_SECONDS = 0.2
 ANSWER_SECONDS = 30

@@ -11,7 +11,7 @@ from typing import IO, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from crane.errors import CraneError, UsageError, printable
+from crane.base.errors import CraneError, UsageError, printable
 from crane.vm.hypervisor import (
     ANSWER_SECONDS,
     POLL_SECONDS,

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from crane.errors import CraneError, DoesNotFit, Unreachable, printable
+from crane.base.errors import CraneError, DoesNotFit, Unreachable, printable
 from crane.migrator.report import Progress
 from crane.vm.client import Guest, Moved
 from crane.vm.hypervisor import Hypervisor, Limits, Location, Transfer, UnplugPending
@@ -227,7 +227,7 @@ class _Migration:
             self._say("waiting for the guest's driver")
             apps = self._guest.reopen(target.selector)
         else:
-            # This detour stays, so that apps find the proxy of the host that the guest is on now.
+            # This cordon stays, so that apps find the proxy of the host that the guest is on now.
             apps = self._guest.divert(target.host)
         apps = self._move_all(apps, (Where.PROXY, Where.PARKED), target)
         self._report.left_alone = [

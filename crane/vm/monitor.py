@@ -10,7 +10,7 @@ from typing import Any
 
 from qemu.qmp import ConnectError, ExecuteError, QMPClient, QMPError
 
-from crane.errors import CraneError, Unreachable, printable
+from crane.base.errors import CraneError, Unreachable, printable
 from crane.vm.hypervisor import ANSWER_SECONDS
 
 CONNECT_SECONDS = 10

@@ -7,7 +7,7 @@
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from crane.errors import CraneError, DoesNotFit, printable
+from crane.base.errors import CraneError, DoesNotFit, printable
 
 VERSION = 1
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from crane.errors import CraneError, Unreachable, UsageError, printable
+from crane.base.errors import CraneError, Unreachable, UsageError, printable
 from crane.vm.agent import Agent
 from crane.vm.hypervisor import (
     ANSWER_SECONDS,

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 from crane.vm.hypervisor import POLL_SECONDS, Hypervisor
 
 

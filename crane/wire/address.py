@@ -5,7 +5,7 @@ import re
 import socket
 from typing import NamedTuple
 
-from crane.errors import CraneError, UsageError
+from crane.base.errors import CraneError, UsageError
 
 DEFAULT_PORT = 7070
 

@@ -1,7 +1,7 @@
 /* The C that Python calls. cffi reads this file too, less the lines that start with a hash. */
 #pragma once
 
-#include "crane/wire/util/bytes.h"
+#include "crane/base/bytes.h"
 
 struct channel;
 struct executor;

@@ -1,7 +1,7 @@
 /* Channels for Python, which has a thread to spare for each, and encodes for itself. */
+#include "crane/base/system.h"
 #include "crane/wire/bindings.h"
 #include "crane/wire/channel.h"
-#include "crane/wire/util/system.h"
 
 EXPORTED bool blocking_send(struct channel *channel, const char *data, size_t size, bool more)
 {
@@ -13,16 +13,16 @@ EXPORTED int blocking_receive(struct channel *channel, double seconds, struct by
 {
     int64_t deadline = now() + (int64_t)(seconds * (double)SECOND);
     for (;;) {
-        uint32_t bell = ring_bell(&channel->in);
+        uint32_t doorbell = ring_doorbell(&channel->in);
         bool broken = channel->broken;
-        ring_attend(&channel->in, READER_WAITING);
+        ring_set_reader_state(&channel->in, READER_WAITING);
         if (channel_next_packet(channel, body))
             return 1;
         if (broken)
             return -1;
         if (now() >= deadline)
             return 0;
-        ring_wait_for_data(&channel->in, bell, READER_WAITING, deadline);
+        ring_wait_for_data(&channel->in, doorbell, READER_WAITING, deadline);
     }
 }
 

@@ -1,7 +1,7 @@
 #include "crane/wire/channel.h"
 
-#include "crane/wire/util/private.h"
-#include "crane/wire/util/system.h"
+#include "crane/base/private.h"
+#include "crane/base/system.h"
 
 /* Buffers that an unusually long packet made larger than this are not kept. */
 #define KEPT_CAPACITY ((size_t)64 << 10)

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "crane/wire/codec.h"
-#include "crane/wire/ring.h"
+#include "crane/wire/transport/ring.h"
 
 /* How soon the other end must hear of a packet. */
 enum urgency {

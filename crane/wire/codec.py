@@ -7,7 +7,7 @@ from typing import Any
 import msgpack
 
 from crane.api import messages
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 
 PREFIX = struct.Struct("<I")
 CHUNK_SIZE = messages.LIMITS["chunk_size"]

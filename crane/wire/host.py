@@ -8,11 +8,13 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from crane.api import messages
-from crane.errors import CraneError, Unreachable, printable
-from crane.wire import keys, paths, unix
+from crane.apps.location import Claim, Location
+from crane.base import paths
+from crane.base.errors import CraneError, Unreachable, printable
+from crane.wire import keys
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.codec import check_version, pack, unpack
-from crane.wire.place import Claim, Place
+from crane.wire.transport import unix
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = 15
@@ -108,50 +110,52 @@ def request(host: Host, op: str, patience: float = ANSWER_SECONDS, /, **argument
     return _exchange(host, _find(host, patience), op, arguments, patience)
 
 
-def refuses(place: Place, timeout: float) -> bool:
+def refuses(location: Location, timeout: float) -> bool:
     """Whether nobody listens at a worker's endpoint. Raises OSError for any other failure."""
     try:
-        if place.address.startswith("ipc://@"):
+        if location.address.startswith("ipc://@"):
             with socket.socket(socket.AF_UNIX) as probe:
-                probe.connect("\0" + place.address.removeprefix("ipc://@"))
+                probe.connect("\0" + location.address.removeprefix("ipc://@"))
         else:
-            socket.create_connection(Host.parse(place.address), timeout).close()
+            socket.create_connection(Host.parse(location.address), timeout).close()
     except ConnectionRefusedError:
         return True
     return False
 
 
-def is_closed(place: Place) -> bool:
+def is_closed(location: Location) -> bool:
     """The same, in a hurry. Silence is not a refusal."""
     try:
-        return refuses(place, REFUSAL_SECONDS)
+        return refuses(location, REFUSAL_SECONDS)
     except OSError:
         return False
 
 
-def worker_has_ended(place: Place, app: str = "") -> bool:
+def worker_has_ended(location: Location, app: str = "") -> bool:
     """The word of the worker's own machine. Raises CraneError if that cannot be had.
 
     A closed port is not enough, since a tunnel or a firewall that is restarting looks the same.
     """
-    host = Host.parse(place.host)
+    host = Host.parse(location.host)
     if host == LOCAL:
-        return is_closed(place)
+        return is_closed(location)
     # The host's name may stand for several machines.
-    address = _find(Host(Host.parse(place.address).name, host.port), INQUIRY_SECONDS)
+    address = _find(Host(Host.parse(location.address).name, host.port), INQUIRY_SECONDS)
     try:
-        return not _exchange(host, address, "has_worker", {"worker": place.worker}, INQUIRY_SECONDS)
+        return not _exchange(
+            host, address, "has_worker", {"worker": location.worker}, INQUIRY_SECONDS
+        )
     except CraneError as error:
         if not app or not str(error).endswith("the request was malformed."):
             raise
     # A daemon of the first release can only list its apps, and forgets them when it is restarted.
     listed = _exchange(host, address, "apps", {}, INQUIRY_SECONDS)
-    return all(row["name"] != app for row in listed) and is_closed(place)
+    return all(row["name"] != app for row in listed) and is_closed(location)
 
 
 def request_worker(
     target: Target, transport: str, name: str, pid: int, claim: Claim | None, patience: float | None
-) -> Place:
+) -> Location:
     """A worker that nobody adopts ends by itself. With no claim, it is only for a look."""
     patience = min(patience or ANSWER_SECONDS, ANSWER_SECONDS)
     address = _find(target.host, patience)
@@ -160,6 +164,6 @@ def request_worker(
     worker = grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
     if transport != "zmq" and worker.isalnum() and unix.is_served(path):
-        return Place(str(target.host), "shm", path, worker, selector=target.selector)
+        return Location(str(target.host), "shm", path, worker, selector=target.selector)
     endpoint = str(Host(address.name, grant["port"]))
-    return Place(str(target.host), "zmq", endpoint, worker, grant["key"], target.selector)
+    return Location(str(target.host), "zmq", endpoint, worker, grant["key"], target.selector)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from crane.errors import CraneError, UsageError
-from crane.wire import paths
+from crane.base import paths
+from crane.base.errors import CraneError, UsageError
 from crane.wire.address import Host
 
 # The digit is the format's version.

@@ -4,8 +4,8 @@ import functools
 import importlib.util
 from typing import Any
 
-from crane.errors import CraneError
-from crane.wire.paths import library
+from crane.base.errors import CraneError
+from crane.base.paths import library
 
 
 def _load_bindings() -> Any:

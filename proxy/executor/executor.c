@@ -1,5 +1,5 @@
 /* The executor's life, and the dispatch of messages. */
-#include "proxy/executor/command.h"
+#include "proxy/executor/cl/command.h"
 #include "proxy/executor/server.h"
 
 void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value)
@@ -227,7 +227,7 @@ void executor_unref(struct executor *executor)
     free(executor);
 }
 
-/* Gives the device back at once. Guests that are still connected find nothing to work on. */
+/* Gives the device back at once. Visitors that are still connected find nothing to work on. */
 static void destroy(struct executor *executor)
 {
     server_stop_listening(executor);

@@ -7,9 +7,9 @@
  */
 #include "proxy/executor/server.h"
 
-#include "crane/wire/local.h"
-#include "crane/wire/util/headroom.h"
-#include "proxy/executor/outbox.h"
+#include "crane/base/headroom.h"
+#include "crane/wire/transport/local.h"
+#include "proxy/executor/core/outbox.h"
 
 struct connection {
     struct client client;
@@ -38,7 +38,7 @@ static void nudge(struct client *client)
     ring_notify(&connection->channel->in, true);
 }
 
-/* A guest never holds up the executor. The app does, which saves a copy, until it is given up on.
+/* A visitor never holds up the executor. The app does, which saves a copy, until it is given up on.
  */
 static bool send_or_keep(struct connection *connection, const struct message *message,
                          enum urgency urgency)
@@ -136,7 +136,7 @@ static void wait_aside(struct connection *connection, struct job *job)
     struct ring *in = &connection->channel->in;
     if (++connection->waiting == connection->threads)
         add_thread(connection);
-    ring_attend(in, READER_ASLEEP);
+    ring_set_reader_state(in, READER_ASLEEP);
     if (has_work(connection))
         ring_notify(in, true);
     executor_api.wait_job(job);
@@ -151,12 +151,12 @@ static void *serve(void *argument)
     struct ring *in = &channel->in;
 
     while (!channel->broken) {
-        uint32_t bell = ring_bell(in);
+        uint32_t doorbell = ring_doorbell(in);
         int64_t deadline = NEVER;
         /* If another thread has the turn, it looks again after giving it up. */
         if (!pthread_mutex_trylock(&connection->turn)) {
             bool worked = false;
-            ring_attend(in, READER_AWAKE);
+            ring_set_reader_state(in, READER_AWAKE);
             struct job *job = take_turn(connection, &worked);
             pthread_mutex_unlock(&connection->turn);
             if (job) {
@@ -165,12 +165,12 @@ static void *serve(void *argument)
             }
             if (worked && connection->dozes)
                 deadline = now() + DOZE_TIME;
-            ring_attend(in, deadline == NEVER ? READER_ASLEEP : READER_DOZING);
+            ring_set_reader_state(in, deadline == NEVER ? READER_ASLEEP : READER_DOZING);
             if (has_work(connection))
                 continue;
         }
         if (!channel->broken)
-            ring_wait_for_data(in, bell, READER_ASLEEP, deadline);
+            ring_wait_for_data(in, doorbell, READER_ASLEEP, deadline);
     }
     /* The other threads may be in the driver for long, and the worker need not wait for them. */
     struct executor *executor = connection->client.executor;

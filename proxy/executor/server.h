@@ -1,7 +1,7 @@
 /* Serves the executor to clients on channels. */
 #pragma once
 
-#include "proxy/executor/state.h"
+#include "proxy/executor/core/state.h"
 
 /* Takes the socket. */
 bool server_listen_local(struct executor *executor, int listener);

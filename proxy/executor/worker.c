@@ -2,8 +2,8 @@
 #include <dlfcn.h>
 
 #include "crane/wire/bindings.h"
-#include "crane/wire/bridge.h"
-#include "proxy/executor/command.h"
+#include "crane/wire/transport/bridge.h"
+#include "proxy/executor/cl/command.h"
 #include "proxy/executor/server.h"
 
 EXPORTED struct executor *worker_create(const char *name, const char *libraries,

@@ -1,5 +1,5 @@
 /* An envelope that opens must hold one recipe, and open to the same once it is sealed again. */
-#include "shim/envelope.h"
+#include "shim/cl/envelope.h"
 #include "tests/fuzz/harness.h"
 
 #define CHECKSUM_OFFSET 16

@@ -13,7 +13,7 @@ import atheris
 with atheris.instrument_imports(include=["crane.migrator.snapshot"]):
     from crane.migrator.snapshot import SnapshotReader
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 from tests.formats import repair_snapshot
 
 FILE = os.memfd_create("snapshot")

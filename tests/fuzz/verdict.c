@@ -4,7 +4,7 @@
  */
 #include <stdio.h>
 
-#include "shim/envelope.h"
+#include "shim/cl/envelope.h"
 #include "tests/fuzz/harness.h"
 
 static struct bytes read_file(const char *path)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "crane/wire/opencl.h"
+#include "crane/base/opencl.h"
 
 enum vendor {
     NVIDIA,

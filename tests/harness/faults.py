@@ -4,8 +4,8 @@ import contextlib
 import signal
 import time
 
-from crane.migrator.control import Control
-from crane.wire import unix
+from crane.apps.control import Control
+from crane.wire.transport import unix
 from tests.harness.lab import CRANE, LOCAL, ROUTES
 from tests.harness.process import command_line, wait_until
 
@@ -77,7 +77,7 @@ def holders(lab):
 
 
 def tenants(lab, parent):
-    """The workers of a host or a keeper, without the spare one."""
+    """The workers of a host or a supervisor, without the spare one."""
     names = {path.name for path in holders(lab)}
     return [worker for worker in parent.workers() if names & set(command_line(worker).split())]
 
@@ -86,9 +86,9 @@ def expect_only_at(app, host):
     """The app runs there and is whole, and no other executor is left anywhere."""
     wait_for_state(app, "running")
     now = status(app)
-    assert now.place.host == str(host)
+    assert now.location.host == str(host)
     wait_until(
-        lambda: [path.name for path in holders(app.lab)] == [now.place.worker],
+        lambda: [path.name for path in holders(app.lab)] == [now.location.worker],
         f"{host} alone to hold {app.name}",
     )
     check(app)

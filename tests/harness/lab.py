@@ -56,7 +56,7 @@ class Host(Process):
 
 
 class App(Process):
-    """A `crane run`, so its own pid is the keeper's. Lab.start() sets the attributes."""
+    """A `crane run`, so its own pid is the supervisor's. Lab.start() sets the attributes."""
 
     lab = name = host = None
 

@@ -1,4 +1,4 @@
-"""Settings files, and waiting for what a keeper does by itself."""
+"""Settings files, and waiting for what a supervisor does by itself."""
 
 import json
 
@@ -29,7 +29,7 @@ def write_settings(lab, data):
 def where(app):
     """Its host, or its state while it is on none."""
     now = status(app)
-    return now.place.host if now.state == "running" else now.state
+    return now.location.host if now.state == "running" else now.state
 
 
 def wait_until_at(app, host):

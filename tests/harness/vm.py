@@ -13,7 +13,7 @@ import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 from crane.vm.agent import Agent
 from crane.vm.monitor import Monitor
 from crane.vm.shell import AgentShell

@@ -6,7 +6,7 @@ import sys
 import uuid
 from contextlib import suppress
 
-from crane.errors import CraneError
+from crane.base.errors import CraneError
 from tests.harness.lab import CRANE
 from tests.harness.process import wait_until
 from tests.harness.vm import GUEST, MEMORY_KIB, Guest, tool

@@ -15,7 +15,7 @@
 static void outlive_launcher(void)
 {
     CHECK(!daemon(1, 1));
-    for (const char *keeper = getenv("CRANE_KEEPER"); keeper && !access(keeper, F_OK);)
+    for (const char *supervisor = getenv("CRANE_KEEPER"); supervisor && !access(supervisor, F_OK);)
         usleep(1000);
 }
 

@@ -2,23 +2,23 @@
 
 import time
 
-from crane.errors import CraneError
-from crane.migrator.control import Control
+from crane.apps.capabilities import split_devices
+from crane.apps.control import Control
+from crane.apps.location import LaunchConfig
+from crane.base.errors import CraneError
 from crane.proxy.spawn import local_devices
 from crane.wire.address import LOCAL, Target
-from crane.wire.place import Origin
-from crane.wire.profile import split_devices
 
 DRIVER_SECONDS = 60
 
 
-def _choose(origin: Origin, had_cpu: bool, wanted: str) -> str | None:
+def _choose(config: LaunchConfig, had_cpu: bool, wanted: str) -> str | None:
     if wanted:
-        return wanted if local_devices(origin.libraries, wanted, origin.settings) else None
-    targets = map(Target.parse, origin.targets)
+        return wanted if local_devices(config.libraries, wanted, config.settings) else None
+    targets = map(Target.parse, config.targets)
     usual = next((target.selector for target in targets if target.host == LOCAL), "")
     for selector in dict.fromkeys([usual, ""]):
-        found = local_devices(origin.libraries, selector, origin.settings)
+        found = local_devices(config.libraries, selector, config.settings)
         # A CPU driver is ready before the GPU's, and must not catch an app that had a GPU.
         if devices := [device for device in found if had_cpu or device["type"] != "CPU"]:
             # An empty selector would stand for the usual one.
@@ -30,10 +30,10 @@ def _choose(origin: Origin, had_cpu: bool, wanted: str) -> str | None:
 def selector_for(path: str, wanted: str) -> str:
     """For the app with that control socket. Waits until the driver shows a device that will do."""
     with Control(path) as control:
-        origin = control.status().origin
+        config = control.status().config
         had_cpu = split_devices(control.begin_move())[0].type == "CPU"
     deadline = time.monotonic() + DRIVER_SECONDS
-    while (selector := _choose(origin, had_cpu, wanted)) is None:
+    while (selector := _choose(config, had_cpu, wanted)) is None:
         if time.monotonic() > deadline:
             raise CraneError(
                 f"no OpenCL driver shows {f'a device {wanted!r}' if wanted else 'the GPU'} after "

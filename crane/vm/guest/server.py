@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
-from crane.errors import CraneError, UsageError
+from crane.base import paths
+from crane.base.errors import CraneError, UsageError
 from crane.migrator.report import Progress
 from crane.vm import protocol
 from crane.vm.guest import tasks, users
-from crane.wire import paths
 from crane.wire.address import Host, Target
 
 NEWS_SECONDS = 0.25

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from crane.errors import CraneError, Unreachable
-from crane.migrator import apps, detour
-from crane.migrator.control import Status
+from crane.apps import cordon, registry
+from crane.apps.control import Status
+from crane.base import paths
+from crane.base.errors import CraneError, Unreachable
 from crane.migrator.report import Listener, Report
 from crane.vm.protocol import Where
-from crane.wire import paths
 from crane.wire.address import LOCAL, Host, Target
 
 _PARKED = ".vm-snapshot"
@@ -32,8 +32,8 @@ def _where(status: Status | None, proxy: Host) -> Where:
     if not status:
         return Where.STOPPED
     if status.state == "suspended":
-        return Where.PARKED if status.place.address.endswith(_PARKED) else Where.SUSPENDED
-    host = status.place.target.host
+        return Where.PARKED if status.location.address.endswith(_PARKED) else Where.SUSPENDED
+    host = status.location.target.host
     if host == LOCAL:
         return Where.GUEST
     # An app that knows the proxy by another name must not be left behind on it.
@@ -41,9 +41,9 @@ def _where(status: Status | None, proxy: Host) -> Where:
     return Where.PROXY if is_proxy else Where.ELSEWHERE
 
 
-def _living_apps() -> list[apps.App]:
+def _living_apps() -> list[registry.App]:
     for _ in range(_LOOKS):
-        found = apps.list_apps()
+        found = registry.list_apps()
         if all(app.status for app in found):
             break
     return [app for app in found if not app.status or app.status.state != "lost"]
@@ -54,8 +54,8 @@ def list_apps(proxy: Host) -> list[dict[str, Any]]:
         {
             "name": app.name,
             "where": _where(app.status, proxy),
-            "host": app.status.place.host if app.status else "",
-            "direct": bool(app.status and app.status.origin.direct),
+            "host": app.status.location.host if app.status else "",
+            "direct": bool(app.status and app.status.config.direct),
         }
         # Left out where it is false, since a host of the first release knows no such field.
         | ({"unreachable": True} if app.status and app.status.state == "unreachable" else {})
@@ -63,7 +63,7 @@ def list_apps(proxy: Host) -> list[dict[str, Any]]:
     ]
 
 
-def _apps_that_are(proxy: Host, *places: Where) -> list[apps.App]:
+def _apps_that_are(proxy: Host, *places: Where) -> list[registry.App]:
     return [app for app in _living_apps() if _where(app.status, proxy) in places]
 
 
@@ -85,7 +85,7 @@ def reach(hosts: list[Host], proxy: Host, patience: float) -> None:
 
 
 def divert(to: str | None) -> None:
-    detour.begin(detour.Detour([to] if to else [], hold=not to))
+    cordon.begin(cordon.Cordon([to] if to else [], hold=not to))
 
 
 def await_devices(proxy: Host, device: str) -> None:
@@ -97,30 +97,30 @@ def await_devices(proxy: Host, device: str) -> None:
             selector_for(app.path, device)
             return
         except CraneError:
-            if apps.look_up(app.name):
+            if registry.look_up(app.name):
                 raise
 
 
 def reopen() -> None:
     # An app that is on its way to the proxy has to get there, or the next list would miss it.
     divert(None)
-    detour.end()
+    cordon.end()
 
 
 def _move(
-    app: apps.App, to: Target | None, limits: list[float | None], listener: Listener
+    app: registry.App, to: Target | None, limits: list[float | None], listener: Listener
 ) -> Report:
-    from crane.migrator import suspension
-    from crane.migrator.move import Options, move
+    from crane.migrator import suspend
+    from crane.migrator.migration import Options, move
     from crane.vm.guest.devices import selector_for
 
     if not to:
         file = Path(paths.state(), f"{app.name}-{os.urandom(8).hex()}{_PARKED}")
-        return suspension.suspend(app.name, file, listener)
+        return suspend.suspend(app.name, file, listener)
     if to.host == LOCAL:
         to = Target(LOCAL, selector_for(app.path, to.selector))
     if app.status and app.status.state == "suspended":
-        return suspension.resume(app.name, to, listener=listener)
+        return suspend.resume(app.name, to, listener=listener)
     max_pause, bandwidth = limits
     return move(app.name, to, Options(max_pause=max_pause, bandwidth=bandwidth), listener)
 
@@ -135,7 +135,7 @@ def move_app(
     try:
         report = _move(app, to, limits, listener)
     except CraneError:
-        if apps.look_up(name):
+        if registry.look_up(name):
             raise
         return None
     return {"report": report.as_json(), "finished": time.monotonic()}

@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from crane.errors import CraneError
-from crane.log import report_bug
+from crane.base import paths
+from crane.base.errors import CraneError
+from crane.base.log import report_bug
 from crane.vm import protocol
-from crane.wire import paths, unix
+from crane.wire.transport import unix
 
 
 class User(NamedTuple):
@@ -89,7 +90,7 @@ def _roll_path() -> str:
 
 
 def remember(users: list[User]) -> None:
-    """A detour has to be ended even where the last app, and so the last hint, has gone since."""
+    """A cordon has to be ended even where the last app, and so the last hint, has gone since."""
     paths.write_file(_roll_path(), json.dumps(users).encode())
 
 

@@ -1,0 +1,197 @@
+"""An app's control socket. The shim undoes all that was asked for when this end hangs up."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from crane.api import messages
+from crane.apps.location import LaunchConfig, Location
+from crane.base.errors import CraneError, Unreachable, printable
+from crane.wire.codec import Message, check_version, decode_all, member_name
+from crane.wire.transport import unix
+
+ANSWER_SECONDS = 30
+
+
+class AppGone(Unreachable):
+    """The app has ended, or has stopped listening to this migrator."""
+
+
+class AppStopped(Unreachable):
+    """The app is there, and does not answer."""
+
+
+class Refusal(CraneError):
+    def __init__(self, reason: str, text: str) -> None:
+        super().__init__(text)
+        self.reason = reason
+
+
+class Status(NamedTuple):
+    pid: int
+    state: str
+    device: str
+    device_bytes: int
+    config: LaunchConfig
+    location: Location
+
+
+_REASONS = {
+    "moving": "it is already being moved. Wait until that is over.",
+    "building": "it is building a program.",
+    "deadline": "its kernels did not finish in time.",
+    "expired": "the pause ran out before the move was complete. Try again.",
+    "lost": "its worker has ended, and its OpenCL state is lost.",
+}
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise AppStopped("it does not answer. If it is stopped, continue it.") from error
+    except OSError as error:
+        raise AppGone("the connection to it was lost.") from error
+
+
+class Control:
+    def __init__(self, path: str, timeout: float = ANSWER_SECONDS) -> None:
+        try:
+            self._socket = unix.connect(path, timeout)
+        except (FileNotFoundError, ConnectionError) as error:
+            raise AppGone("it has ended.") from error
+        except OSError as error:
+            raise AppStopped("it does not answer. If it is stopped, continue it.") from error
+        self._reader = self._socket.makefile("rb")
+        self._sending = threading.Lock()
+        self._timeout = timeout
+        self._moves = self._has_begun_commit = False
+        self._paused_until = 0.0
+        self.pid = unix.peer_pid(self._socket)
+
+    def __enter__(self) -> "Control":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._moves:
+            # The shim hangs up once it has let go, and only then can the next move begin.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+                self._socket.settimeout(3)
+                while self._socket.recv(1 << 16):
+                    pass
+        self._reader.close()
+        self._socket.close()
+
+    def _receive(self) -> Message:
+        size = int.from_bytes(self._reader.read(4), "little")
+        body = self._reader.read(size)
+        if not size or len(body) < size:
+            raise ConnectionResetError
+        return Message.decode(body)
+
+    def call(self, request: Message) -> tuple[Message, list[Message]]:
+        self.post(request)
+        return self.collect()
+
+    def post(self, request: Message) -> None:
+        with _translated(), self._sending:
+            self._socket.sendall(request.encode(tag=1))
+
+    def collect(self) -> tuple[Message, list[Message]]:
+        """The reply, and the messages that came before it."""
+        before = []
+        with _translated():
+            while (message := self._receive()).op != "reply":
+                before.append(message)
+        reason = member_name("refusal", message.status)
+        if reason == "version":
+            check_version(message.value, "the app")
+        if reason != "none":
+            text = printable(message.text.decode(errors="replace"))
+            raise Refusal(reason, _REASONS.get(reason, f"{text}."))
+        return message, before
+
+    def renew(self) -> None:
+        """From any thread."""
+        with self._sending, suppress(OSError):
+            self._socket.sendall(Message("renew").encode())
+
+    def let_go(self) -> None:
+        """From any thread. A commit is left to finish, or an app's processes could be split."""
+        with self._sending, suppress(OSError):
+            if not self._has_begun_commit:
+                self._socket.shutdown(socket.SHUT_WR)
+
+    def status(self) -> Status:
+        (state,) = decode_all(self.call(Message("status", version=messages.VERSION))[0].text)
+        return Status(
+            self.pid,
+            member_name("state", state.state),
+            printable(state.device.decode(errors="replace").strip()),
+            state.device_bytes,
+            LaunchConfig.decode(state.app_note),
+            Location.decode(state.location_note),
+        )
+
+    def builds(self) -> tuple[dict[int, bytes], list[Message]]:
+        """The devices' answers, the builds, and their functions that use local memory.
+
+        A shim of the first release gives none of these.
+        """
+        before = self.call(Message("status", version=messages.VERSION, builds=1))[1]
+        answers = {each.key: each.value for each in before if each.op == "answer"}
+        return answers, [each for each in before if each.op != "answer"]
+
+    def begin_move(self) -> dict[int, bytes]:
+        """Keeps other migrators out. Returns the answers of the devices as the app sees them."""
+        answers = self.call(Message("begin_move"))[1]
+        self._moves = True
+        return {answer.key: answer.value for answer in answers}
+
+    def pace(self, throttle: int = 0, hold_builds: bool = False) -> None:
+        """Keeps the app's work in flight short, and has it rest for a percentage of the time."""
+        self.call(Message("pace", shallow=1, throttle=throttle, hold_builds=int(hold_builds)))
+
+    @property
+    def pause_left(self) -> float:
+        """Seconds until the limit. The shim began to count later, so it has at least as many."""
+        return self._paused_until - time.monotonic()
+
+    @property
+    def paused(self) -> bool:
+        return self.pause_left > 0
+
+    def pause(self, quiesce_seconds: float, limit: float | None = None) -> int:
+        """Returns the pause's number. After `limit` seconds, the shim ends the pause by itself."""
+        request = Message(
+            "pause",
+            deadline_ms=max(1, round(quiesce_seconds * 1000)),
+            limit_ns=max(1, int(limit * 1e9)) if limit else 0,
+        )
+        until = time.monotonic() + (limit or float("inf"))
+        self._socket.settimeout(self._timeout + quiesce_seconds)
+        try:
+            number = int(self.call(request)[0].value)
+        finally:
+            self._socket.settimeout(self._timeout)
+        self._paused_until = until
+        return number
+
+    def unpause(self) -> None:
+        self._paused_until = 0.0
+        self.call(Message("unpause"))
+
+    def post_commit(self, pause: int, answers: dict[int, bytes], prepare: bool = False) -> None:
+        """The shim adds the answers to its own. With `prepare`, it only adopts the destination."""
+        packets = b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
+        self._has_begun_commit = True
+        self.post(Message("commit", pause=pause, answers=packets, prepare=int(prepare)))
+
+    def collect_commit(self) -> float:
+        """The length of the pause in seconds, or zero if the commit has only been prepared."""
+        return float(self.collect()[0].value / 1e9)

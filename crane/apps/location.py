@@ -1,0 +1,127 @@
+"""Where an app lives. The shim keeps these notes for Python, and never reads them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from crane.wire.address import Host, Target
+from crane.wire.codec import Message, member, pack, unpack
+
+_Note = TypeVar("_Note", "Location", "LaunchConfig", "Notice")
+
+
+def _decode(kind: type[_Note], note: bytes) -> _Note:
+    """A later version may have added fields."""
+    return kind(**{key: value for key, value in unpack(note).items() if key in kind._fields})
+
+
+class Location(NamedTuple):
+    host: str
+    route: str
+    """shm, zmq or direct; or none, for a snapshot file."""
+    address: str
+    """A socket's path, a ZeroMQ endpoint, or the file's path."""
+    worker: str
+    """The name that the executor answers to, or the snapshot's token."""
+    server_key: bytes = b""
+    selector: str = ""
+    kept: bool = False
+    """The snapshot is part of a checkpoint, and outlives its use."""
+
+    @property
+    def target(self) -> Target:
+        return Target(Host.parse(self.host), self.selector)
+
+    def encode(self) -> bytes:
+        return pack(self._asdict())
+
+    @classmethod
+    def decode(cls, note: bytes) -> "Location":
+        return _decode(cls, note)
+
+    def directions(self, libraries: list[str]) -> Message:
+        """What the shim needs to connect."""
+        public = secret = b""
+        if self.route == "zmq":
+            from crane.wire.keys import own_key
+
+            public, secret = own_key()
+        return Message(
+            "connect",
+            route=member("route", self.route),
+            address=self.address,
+            worker=self.worker,
+            server_key=self.server_key,
+            public_key=public,
+            secret_key=secret,
+            libraries="\n".join(libraries),
+            selector=self.selector,
+            note=self.encode(),
+        )
+
+
+class LaunchConfig(NamedTuple):
+    """How an app was started."""
+
+    run: str
+    """The name that stands for all the processes of one `crane run`."""
+    supervisor: str
+    direct: bool
+    transport: str
+    libraries: list[str]
+    """The drivers that its environment selects."""
+    targets: list[str]
+    """Where it started, and then its pool. A move to one of these hosts takes that device."""
+    name: str = ""
+    identity: bytes = b""
+    """Random, and for life."""
+    pool_options: Sequence[Any] = ()
+    """The fields of its pool's Terms."""
+    settings: bytes = b""
+    """What its local workers inherit, encoded. Without any, they inherit from their maker."""
+    own_variables: Sequence[str] = ()
+    """The names of those that the app, and not its launcher, has set."""
+
+    def encode(self) -> bytes:
+        return pack(self._asdict())
+
+    @classmethod
+    def decode(cls, note: bytes) -> "LaunchConfig":
+        return _decode(cls, note)
+
+
+class Claim(NamedTuple):
+    """What an app that is on its way to a device will need there."""
+
+    size: int = 0
+    strict: bool = False
+    """The host refuses it unless that much is free."""
+    rivals: int | None = None
+    """The host refuses it if the device has more apps than this by now."""
+
+
+class Notice(NamedTuple):
+    """A host's word that an app must leave. It is repeated until the app has."""
+
+    worker: str
+    seconds: float | None
+    """Until the deadline. None takes the notice back."""
+    offers: list[str]
+    apps: int = 1
+    size: int = 0
+    """How many apps are still on the host, this one included, and the bytes that they hold."""
+    ahead: int = 0
+    """How many of those go first."""
+
+    def among(self, staying: Mapping[str, int]) -> "Notice":
+        """`staying` has the size of each worker on the host, in the order in which they leave."""
+        order = [*staying] if self.worker in staying else [*staying, self.worker]
+        return self._replace(
+            apps=len(order), size=sum(staying.values()), ahead=order.index(self.worker)
+        )
+
+    def encode(self) -> bytes:
+        return pack(self._asdict())
+
+    @classmethod
+    def decode(cls, note: bytes) -> "Notice":
+        return _decode(cls, note)

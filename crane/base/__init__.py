@@ -1,0 +1,1 @@
+"""What every other part uses: errors, the log, units, paths, and the C utilities."""

@@ -1,0 +1,1 @@
+"""Decides where each app should be, and moves it there."""

@@ -1,0 +1,186 @@
+"""Puts an app on the best device of its pool that will take it."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+from crane.apps import registry
+from crane.apps.control import AppGone, AppStopped, Refusal, Status
+from crane.apps.location import Claim
+from crane.base import paths
+from crane.base.errors import CraneError, DoesNotFit, UsageError
+from crane.migrator import suspend
+from crane.migrator.context import Cancelled
+from crane.migrator.migration import Options, move
+from crane.migrator.report import Choice, Listener, Report
+from crane.migrator.workers import ask_supervisor
+from crane.scheduler.candidates import Candidate, Survey
+from crane.scheduler.pools import local_devices
+from crane.scheduler.pools.pool import Allocation, Pool, PoolOptions
+from crane.wire.address import LOCAL, Host, Target
+
+
+class NothingFits(DoesNotFit):
+    pass
+
+
+def survey_for(status: Status, pool: Pool, allocations: Sequence[Allocation] = ()) -> Survey:
+    here = None if status.state == "suspended" else status.location
+    return Survey(pool, status.config, status.device_bytes, here, allocations)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iterator[None]:
+    """No daemon keeps the accounts of the local devices, so apps come to them one at a time."""
+    lock = os.open(paths.runtime("machine"), os.O_RDONLY)
+    try:
+        while not _try_lock(lock):
+            if ready_by and time.monotonic() > ready_by:
+                raise CraneError("another app was moving there until the deadline")
+            time.sleep(0.05)
+        rows = local_devices.rows(status.config.libraries, status.config.settings, fresh=True)
+        row = rows[int(target.selector)]
+        if status.device_bytes > row["free_bytes"]:
+            raise CraneError("another app has just taken the memory")
+        yield
+    finally:
+        os.close(lock)
+
+
+def _go(
+    app: registry.App, candidate: Candidate, options: Options, listener: Listener | None
+) -> Report:
+    assert app.status and candidate.target
+    is_local = candidate.target.host == LOCAL
+    with (
+        _local_claim(candidate.target, app.status, options.ready_by) if is_local else nullcontext()
+    ):
+        if app.status.state == "suspended":
+            return suspend.resume(
+                app.name,
+                candidate.target,
+                listener=listener,
+                claim=options.claim,
+                force=options.force,
+            )
+        return move(app.name, candidate.target, options, listener)
+
+
+def take_first(
+    app: registry.App,
+    candidates: Sequence[Candidate],
+    options: Options,
+    listener: Listener | None = None,
+    as_seen: bool = False,
+) -> tuple[Candidate, Report] | None:
+    """Tries them in turn, and gives each that fails its objection.
+
+    With `as_seen`, a device that has gained an app since the offer is not wanted.
+    """
+    assert app.status
+    for candidate in candidates:
+        if candidate.rejection:
+            continue
+        claim = Claim(app.status.device_bytes, True, candidate.apps if as_seen else None)
+        try:
+            return candidate, _go(app, candidate, replace(options, claim=claim), listener)
+        except (AppGone, AppStopped, Cancelled):
+            raise
+        except CraneError as error:
+            if isinstance(error, Refusal) and error.reason in ("moving", "lost"):
+                raise
+            candidate.rejection = (error.cause or str(error)).rstrip(".")
+            candidate.unfit = isinstance(error, DoesNotFit)
+        if options.ready_by and time.monotonic() > options.ready_by:
+            break
+    return None
+
+
+def explain(candidates: Sequence[Candidate], chosen: Candidate | None, pool: Pool) -> list[Choice]:
+    def reason(candidate: Candidate) -> str:
+        if candidate is chosen:
+            return "the fastest that fits" if pool.prefer == "fast" else "the cheapest that fits"
+        if candidate.rejection or not chosen:
+            return candidate.rejection or "there was no time to try it"
+        if pool.prefer == "fast" and candidate.share < chosen.share:
+            return (
+                "it is slower" if (candidate.speed or 0) < (chosen.speed or 0) else "it is busier"
+            )
+        if candidate.price > chosen.price:
+            return "it costs more"
+        if candidate.current:
+            return "the app is there now"
+        return "it is busier" if candidate.apps > chosen.apps else "it is later in the pool"
+
+    return [
+        Choice(
+            str(candidate.target.host if candidate.target else candidate.member),
+            candidate.device or None,
+            candidate.member.price,
+            candidate.speed and round(candidate.speed, 1),
+            candidate.free_bytes,
+            candidate is chosen,
+            reason(candidate),
+        )
+        for candidate in candidates
+    ]
+
+
+def _allocations(status: Status, pool: Pool, wait: bool) -> list[Allocation]:
+    """Slurm jobs are the supervisor's. For an app with no device, it gets one and waits for that."""
+    try:
+        found = ask_supervisor(status.config.supervisor, "allocations", None, wait=wait)
+    except OSError:
+        return []
+    by_name = {str(member): member for member in pool.partitions}
+    return [(by_name[name], Host.parse(host)) for name, host in found if name in by_name]
+
+
+def place_app(name: str, options: Options, listener: Listener | None = None) -> Report:
+    """Moves or resumes it. It stays only where it is better off than it could be elsewhere."""
+    app = registry.require(name)
+    assert app.status
+    pool = PoolOptions(*app.status.config.pool_options).pool()
+    if not pool.members:
+        raise UsageError(
+            f"{name} has no pool to choose from. Name a host, or start it with --pool."
+        )
+    suspended = app.status.state == "suspended"
+    wait = suspended and not pool.targets
+    allocations = _allocations(app.status, pool, wait) if pool.partitions else []
+    candidates = survey_for(app.status, pool, allocations).candidates()
+
+    current = next(
+        (candidate for candidate in candidates if candidate.current and not candidate.rejection),
+        None,
+    )
+    others = [candidate for candidate in candidates if not candidate.current]
+    if current and pool.prefer == "fast":
+        others = [candidate for candidate in others if candidate.share >= current.share]
+    elif current:
+        others = [candidate for candidate in others if candidate.price <= current.price]
+
+    if taken := take_first(app, others, options, listener):
+        chosen, report = taken
+    elif current:
+        host = app.status.location.host
+        chosen, report = current, Report(host, host, current.device, path="none")
+        report.dry_run = options.dry_run
+    else:
+        reasons = "".join(f"\n  {candidate}: {candidate.rejection}." for candidate in candidates)
+        raise NothingFits(
+            f"nothing in its pool can take {name}:{reasons}\n{registry.whereabouts(name)}"
+        )
+    report.choices = explain(candidates, chosen, pool)
+    return report

@@ -1,0 +1,173 @@
+"""One process of the app that uses OpenCL, from its first call to its end."""
+
+import itertools
+import math
+import socket
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from crane.apps.location import LaunchConfig, Location, Notice
+from crane.base import paths
+from crane.base.errors import CraneError
+from crane.base.log import report_bug, say
+from crane.scheduler.pools.pool import Member
+from crane.supervisor.placer import Placer
+from crane.supervisor.plan import Plan
+from crane.wire.address import Target
+from crane.wire.codec import Message
+from crane.wire.transport import unix
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.scheduler.controller import Controller
+
+
+class ManagedProcess:
+    def __init__(
+        self, connection: socket.socket, config: LaunchConfig, plan: Plan, placer: Placer
+    ) -> None:
+        self.connection, self.config = connection, config
+        self.control = f"{paths.runtime('apps')}/{config.name}"
+        self.location: Location | None = None
+        self._plan, self._placer = plan, placer
+        self._controller: Controller | None = None
+        self._inquiry: threading.Thread | None = None
+        self._lock = threading.Lock()
+        self._is_held = self.is_over = False
+        self.is_detaching = False
+        """It is about to hang up for a checkpoint, and has not ended."""
+
+    def controller(self) -> "Controller | None":
+        """Most apps never need one, and it takes a while to load."""
+        from crane.scheduler.controller import Controller
+
+        with self._lock:
+            if not self._controller and self.location and not self.is_over and not self._is_held:
+                name, pool_options, placer = self.config.name, self._plan.pool_options, self._placer
+                pinned = bool(self._plan.start) and not (pool_options.prefer or placer.pool.prefer)
+                self._controller = Controller(
+                    name, pool_options, placer.pool, self.location, pinned, placer.cluster
+                )
+            return self._controller
+
+    def _watch_pool(self) -> None:
+        pool = self._placer.pool
+        if (pool.name or pool.prefer or pool.partitions) and not self._plan.migrate_every:
+            self.controller()
+
+    def hold(self) -> Sequence[Member] | None:
+        """Keeps its steward from acting. Returns the refuge, if that had suspended it."""
+        with self._lock:
+            controller, self._controller, self._is_held = self._controller, None, True
+        if controller:
+            controller.dismiss()
+        return controller.resume_targets if controller else None
+
+    def release(self, resume_targets: Sequence[Member] | None = None) -> None:
+        from crane.apps import registry
+
+        if not self._is_held:
+            return
+        # The shim's report of its latest move may still be on its way.
+        if (app := registry.look_up(self.config.name)) and app.status:
+            self.location = app.status.location
+            if self._placer.pool.partitions and self.location.route != "none":
+                self._placer.cluster.use(self.config.name, self.location.host)
+        self._is_held = False
+        self._watch_pool()
+        if resume_targets is not None and (controller := self.controller()):
+            controller.resume_targets = resume_targets
+            controller.wake()
+
+    def attend(
+        self,
+        location: Location,
+        limits: Mapping[int, bytes],
+        trace: str,
+        vacate: Callable[[Location], None],
+    ) -> None:
+        """`limits` are the pool's answers. Raises OSError when the process has gone."""
+        config, pool = self.config, self._placer.pool
+        welcome = Message(
+            "welcome",
+            name=config.name,
+            control=self.control,
+            migrate_every=self._plan.migrate_every,
+            trace=trace,
+            note=config.encode(),
+            hears_silence=1,
+            host_timeout_ms=math.ceil(self._plan.host_timeout * 1000),
+        )
+        answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
+        greeting = [*answers, welcome, location.directions(config.libraries)]
+        self.location = location
+        self._placer.note_location(config, location)
+        try:
+            self.connection.sendall(b"".join(message.encode() for message in greeting))
+            if pool.partitions and location.route != "none":
+                self._placer.cluster.use(config.name, location.host)
+            self._watch_pool()
+            self._listen(vacate)
+        finally:
+            with self._lock:
+                self.is_over = True
+            if self._controller:
+                self._controller.stop()
+                self._placer.cluster.leave(config.name)
+
+    def _listen(self, vacate: Callable[[Location], None]) -> None:
+        assert self.location
+        round_ = self._placer.pool.targets
+        start = round_.index(self.location.target) if self.location.target in round_ else -1
+        turns = itertools.islice(itertools.cycle(round_), start + 1, None)
+        while True:
+            message = Message.decode(unix.receive_packet(self.connection, 1 << 20))
+            try:
+                if message.op == "moved":
+                    self._follow(message, vacate)
+                elif message.op == "notice":
+                    self._hear(Notice.decode(message.note))
+                elif message.op == "silence":
+                    self._investigate(message)
+                else:
+                    self._move(next(turns))
+            except (CraneError, OSError) as error:
+                say(f"cannot look after {self.config.name}: {error}")
+            except Exception as error:  # The app lives on, and so must its supervisor.
+                report_bug(error)
+
+    def _follow(self, moved: Message, vacate: Callable[[Location], None]) -> None:
+        self.location = Location.decode(moved.note)
+        vacate(Location.decode(moved.left))
+        self._placer.note_location(self.config, self.location)
+        if controller := self._controller:
+            controller.wake()
+
+    def _hear(self, notice: Notice) -> None:
+        if (controller := self.controller()) and self.location:
+            controller.hear(notice, self.location)
+
+    def _investigate(self, silence: Message) -> None:
+        """In the background, since the host may be as silent as the worker."""
+        from crane.supervisor.silence import investigate
+
+        if not self._inquiry or not self._inquiry.is_alive():
+            cluster = self._placer.cluster if self._placer.pool.partitions else None
+            arguments = silence, self.config.name, cluster
+            self._inquiry = threading.Thread(target=investigate, args=arguments, daemon=True)
+            self._inquiry.start()
+
+    def _move(self, target: Target) -> None:
+        from crane.migrator.migration import Options, move
+
+        try:
+            # The app is waiting anyway, so nothing is gained by doing things ahead.
+            move(self.config.name, target, Options(stop_and_copy=True, warm=False))
+        except CraneError as error:
+            if not str(error).endswith("The app has ended."):
+                say(error)
+        finally:
+            # If the app has been killed, what it said before must still be read.
+            with suppress(ConnectionError):
+                self.connection.sendall(Message("reply").encode())

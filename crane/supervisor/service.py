@@ -1,0 +1,265 @@
+"""The supervisor's socket: the app's processes enrol there, and commands ask for what it alone has."""
+
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from crane.apps import cordon
+from crane.apps.location import LaunchConfig, Location
+from crane.base import paths
+from crane.base.errors import CraneError
+from crane.migrator import workers
+from crane.proxy.settings import Settings
+from crane.supervisor import names
+from crane.supervisor.placer import Placer
+from crane.supervisor.process import ManagedProcess
+from crane.wire.address import LOCAL, Target
+from crane.wire.codec import Message, check_version, pack, unpack
+from crane.wire.transport import unix
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from crane.supervisor.run import Supervisor
+    from crane.supervisor.trace import Trace
+
+VACATE_SECONDS = 2
+"""For each try at telling a worker to end, and for the last of them once the app has ended."""
+RETRY_SECONDS = 600
+
+
+def _has_hung_up(connection: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLRDHUP)
+    return bool(poller.poll(0))
+
+
+class Service:
+    def __init__(self, supervisor: "Supervisor") -> None:
+        self._supervisor = supervisor
+        self._plan = plan = supervisor.plan
+        self._config = LaunchConfig(
+            run=supervisor.name,
+            supervisor=supervisor.path,
+            direct=plan.direct,
+            transport=plan.transport,
+            libraries=supervisor.libraries,
+            targets=[],
+            name=supervisor.name,
+            pool_options=plan.pool_options,
+        )
+        self.placer = Placer(plan, self._config, supervisor.workers)
+        self.requests: dict[str, Callable[..., Any]] = {
+            "worker": self._worker,
+            "settle": self._settle,
+            "activity": self._activity,
+            "allocations": self._allocations,
+            "checkpoint": self._refuse_checkpoint,
+        }
+        self.returning: (
+            Callable[
+                [LaunchConfig, Callable[[str], ManagedProcess]], tuple[ManagedProcess, Location]
+            ]
+            | None
+        ) = None
+        """Takes back a process that was detached for a checkpoint."""
+        self._names = names.for_processes(supervisor.name)
+        self._trace: Trace | None = None
+        self._changed = threading.Condition()
+        self._connections: set[socket.socket] = set()
+        self._processes: list[ManagedProcess] = []
+        self._identities: set[bytes] = set()
+        self._vacating = 0
+        self._closing = threading.Event()
+
+    def prepare(self) -> None:
+        self.placer.prepare()
+        if self._plan.profile:
+            from crane.supervisor.trace import Trace
+
+            self._trace = Trace(self._plan.profile)
+
+    def admit(self, connection: socket.socket, request: Message | None = None) -> threading.Thread:
+        with self._changed:
+            self._connections.add(connection)
+        thread = threading.Thread(target=self._serve, args=[connection, request], daemon=True)
+        thread.start()
+        return thread
+
+    def _serve(self, connection: socket.socket, request: Message | None) -> None:
+        try:
+            self._answer(connection, request)
+        except OSError:
+            pass
+        finally:
+            with self._changed:
+                self._connections.remove(connection)
+                self._changed.notify_all()
+            connection.close()
+
+    def _answer(self, connection: socket.socket, request: Message | None) -> None:
+        try:
+            request = request or Message.decode(unix.receive_packet(connection, 1 << 20))
+            if request.op == "enrol":
+                check_version(request.version, "its shim")
+                self._attend(connection, request)
+                return
+            try:
+                op, arguments = unpack(request.request)
+                service = self.requests[op]
+            except (ValueError, TypeError, KeyError, AttributeError):
+                raise CraneError("the supervisor got a request that it does not know.") from None
+            connection.sendall(Message("reply", text=pack(service(**arguments))).encode())
+        except CraneError as error:
+            connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
+
+    def processes(self) -> list[ManagedProcess]:
+        with self._changed:
+            return list(self._processes)
+
+    def _worker(self, selector: str, settings: bytes = b"") -> bytes:
+        return self.placer.look_at(Target(LOCAL, selector), settings).encode()
+
+    def _settle(self) -> None:
+        """The local devices have been closed."""
+        self._supervisor.workers.drop_spare()
+        closed = cordon.current()
+        for process in self.processes():
+            # One that was given a worker a moment ago is not listed yet.
+            while (
+                process.location
+                and process in self._processes
+                and not unix.is_served(process.control)
+            ):
+                time.sleep(0.02)
+            if closed and closed.deadline is not None and (controller := process.controller()):
+                controller.wake()
+
+    def _activity(self, name: str) -> str:
+        """Why a process has not left the local devices yet."""
+        controllers = (
+            process.controller() for process in self.processes() if process.config.name == name
+        )
+        return next((controller.activity for controller in controllers if controller), "")
+
+    def _allocations(self, wait: bool) -> list[tuple[str, str]]:
+        if wait:
+            self.placer.choose("")
+        return [(str(member), str(host)) for member, host in self.placer.allocations()]
+
+    def _refuse_checkpoint(self, **_: object) -> None:
+        raise CraneError(
+            f"{self._config.run} cannot be checkpointed, since it was not started with "
+            "`crane run --checkpointable`. `crane suspend` still frees its device."
+        )
+
+    def reserve(self, taken: Collection[str]) -> None:
+        self._names = (name for name in self._names if name not in taken)
+
+    def _settings(
+        self, connection: socket.socket, request: Message
+    ) -> tuple[Settings, Sequence[str]]:
+        """Those of an enrolling process, and the names of the variables that it set itself."""
+        ours = self._supervisor.workers.settings
+        if request.app_note:
+            return self._earlier_settings(LaunchConfig.decode(request.app_note))
+        if not request.thread:  # A shim from an earlier release sends none.
+            return ours, ()
+        entries = (os.fsdecode(entry).partition("=") for entry in request.environment.split(b"\0"))
+        environment = {name: value for name, _, value in entries}
+        settings = Settings.of(unix.peer_pid(connection), request.thread, environment)
+        return settings, settings.changes_from(ours)
+
+    def _earlier_settings(self, before: LaunchConfig) -> tuple[Settings, Sequence[str]]:
+        """After a restore, the drivers, the CPUs and the other variables are this machine's."""
+        ours = self._supervisor.workers.settings
+        if not before.settings:
+            return ours, ()
+        settings = Settings.decode(before.settings)
+        if before.identity not in self._identities:
+            own = {name: settings.variables[name] for name in before.own_variables}
+            settings = settings._replace(
+                variables=ours.variables | own, libraries=ours.libraries, cpus=ours.cpus
+            )
+        return settings, before.own_variables
+
+    def _attend(self, connection: socket.socket, request: Message) -> None:
+        settings, own_variables = self._settings(connection, request)
+
+        def make(name: str | None) -> ManagedProcess:
+            with self._changed:
+                config = self._config._replace(
+                    name=name or next(self._names),
+                    identity=os.urandom(8),
+                    targets=self.placer.targets(),
+                    libraries=settings.libraries,
+                    settings=settings.encode(),
+                    own_variables=own_variables,
+                )
+                self._identities.add(config.identity)
+                self._processes.append(ManagedProcess(connection, config, self._plan, self.placer))
+                return self._processes[-1]
+
+        location: Location | None = None
+        if not request.app_note:
+            process = make(None)
+        elif self.returning:
+            process, location = self.returning(LaunchConfig.decode(request.app_note), make)
+        else:
+            raise CraneError("another app has taken its name.")
+        try:
+            location, limits = (
+                (location, {}) if location else self.placer.receive(process.config, request.pid)
+            )
+            trace = self._trace.add_process(process.config.name, request.pid) if self._trace else ""
+            process.attend(location, limits, trace, self._vacate)
+        finally:
+            if process.location and not process.is_detaching and _has_hung_up(connection):
+                self._vacate(process.location)
+            if not unix.is_served(process.control):
+                paths.remove(process.control)
+            with self._changed:
+                self._processes.remove(process)
+                process.is_over = True
+
+    def _vacate(self, location: Location) -> None:
+        def persist() -> None:
+            deadline = time.monotonic() + RETRY_SECONDS
+            while not workers.vacate(location, VACATE_SECONDS) and time.monotonic() < deadline:
+                if self._closing.wait(1):
+                    workers.vacate(location, VACATE_SECONDS)
+                    break
+            with self._changed:
+                self._vacating -= 1
+                self._changed.notify_all()
+
+        if location.route == "direct":
+            paths.remove(location.address)
+        elif location.route != "shm":
+            with self._changed:
+                self._vacating += 1
+            threading.Thread(target=persist, daemon=True).start()
+
+    def _still_running(self) -> set[socket.socket]:
+        return {
+            process.connection
+            for process in self._processes
+            if not _has_hung_up(process.connection)
+        }
+
+    def close(self) -> bool:
+        """Once the app has ended. Returns whether all its other processes have too."""
+        self._closing.set()
+        with self._changed:
+            self._changed.wait_for(
+                lambda: not self._vacating and self._connections <= self._still_running(),
+                VACATE_SECONDS,
+            )
+            alone = not self._still_running()
+        self.placer.close(alone)
+        if self._trace:
+            self._trace.finish()
+        return alone

@@ -1,0 +1,1 @@
+"""What carries a channel's bytes: shared memory, ZeroMQ and TLS."""

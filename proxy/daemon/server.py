@@ -1,0 +1,348 @@
+"""`crane serve`: lets in known keys, and hands each app a worker. Apps outlive it."""
+
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import zmq
+
+from crane.api import messages
+from crane.apps.capabilities import no_such_device
+from crane.apps.location import Claim, Notice
+from crane.base.errors import CraneError, printable
+from crane.base.log import record_bug, say
+from crane.proxy import drivers
+from crane.proxy.daemon.drain import DEFAULT_SECONDS, Drain, Order
+from crane.proxy.daemon.ledger import Ledger, find_worker
+from crane.proxy.daemon.tenants import Tenant, Tenants
+from crane.proxy.free_memory import Measurement
+from crane.proxy.spawn import ORPHAN_SECONDS, Worker
+from crane.wire import keys
+from crane.wire.address import Host, Target, listen_on
+from crane.wire.codec import pack, unpack
+from crane.wire.host import MAX_REQUEST
+
+MAX_APPS = 256
+SPARE_DELAY_SECONDS = 2.0
+"""Loading drivers takes a core for a while, and an app that has just come needs it more."""
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: Host
+    device: str = ""
+    worker_ports: range = range(1)
+    max_apps: int = MAX_APPS
+    max_app_memory: int = 0
+    orphan_seconds: float = ORPHAN_SECONDS
+    offer_memory: int = 0
+    drain_seconds: float = DEFAULT_SECONDS
+    drain_offers: Sequence[str] = ()
+
+
+class Daemon:
+    DRAIN_SIGNALS: Sequence[int] = (signal.SIGTERM,)
+    WORKERS_OUTLIVE_IT = True
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._key = keys.own_key()
+        self._libraries = drivers.libraries()
+        self._drain: Drain | None = None
+        self._ending = False
+        self.asked_at = time.monotonic()
+        self._spare: Worker | None = None
+        self._spare_due = 0.0
+        self._last_port = 0
+
+        port = settings.listen.port
+        listener = listen_on(settings.listen.name, range(port, port + 1))
+        self._bound = Host(*listener.getsockname()[:2])
+        self.address = Host(settings.listen.name, self._bound.port)
+        self._spare = self._new_worker()
+        self._ledger = Ledger(self._bound)
+        self.tenants = Tenants(self._spare.devices(), settings.offer_memory, self._ledger)
+        if not self._spare.devices():
+            self._spare.kill()
+            raise no_such_device(settings.device, "local")
+        self._take_over()
+
+        context = zmq.Context()
+        # Without an answer from the authenticator, the enforced domain lets nobody in.
+        self._authenticator = context.socket(zmq.REP)
+        self._authenticator.bind("inproc://zeromq.zap.01")
+        self._router = router = context.socket(zmq.ROUTER)
+        router.linger = 0
+        router.maxmsgsize = MAX_REQUEST
+        router.ipv6 = listener.family == socket.AF_INET6
+        router.curve_server = True
+        router.curve_secretkey = self._key.secret
+        router.zap_domain = b"crane"
+        router.zap_enforce_domain = True
+        listener.setblocking(False)
+        router.use_fd = listener.detach()
+        router.bind(str(self._bound))
+
+    def _take_over(self) -> None:
+        """From an earlier daemon. If any port would have done, having that one's is mere chance."""
+        if not self._settings.listen.port:
+            self._ledger.set_drain(None)
+            return
+        self.tenants.take_up()
+        if order := self._ledger.drain():
+            say("an earlier daemon's drain is in force. `crane drain HOST --undo` ends it.")
+            self._set_drain(Order(**order))
+            return
+        # One that ended after a drain may have left apps that have yet to read its notices.
+        for tenant in self.tenants:
+            tenant.worker.ask_state(Notice(tenant.worker.name, None, []).encode())
+
+    def serve(self) -> None:
+        """Until the end of a SIGTERM's drain. SIGINT ends it at once, and its apps go on."""
+        signals, wakeup = socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGINT, *self.DRAIN_SIGNALS):
+            signal.signal(number, lambda *_: None)
+        poller = zmq.Poller()
+        for source in (self._authenticator, self._router, signals.fileno()):
+            poller.register(source, zmq.POLLIN)
+
+        self.announce()
+        while True:
+            wait = self.tend() - time.monotonic()
+            if self._ending and self._is_drained():
+                self._ledger.set_drain(None)
+                for tenant in self.tenants:
+                    say(f"the worker of {tenant} stays, as pid {tenant.worker.pid}")
+                break
+            ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
+            received = signals.recv(4096) if signals.fileno() in ready else b""
+            if any(number in received for number in self.DRAIN_SIGNALS):
+                self.wind_up(self._settings.drain_seconds)
+            elif signal.SIGINT in received:
+                break
+            if signal.SIGCHLD in received:
+                self._reap()
+            if self._authenticator in ready:
+                self._admit()
+            if self._router in ready:
+                self._answer()
+        # The socket closes on return, and workers may still end after that.
+        signal.set_wakeup_fd(-1)
+        self._router.close(linger=100)
+        self._drop_spare()
+
+    def _is_drained(self) -> bool:
+        if not self._drain or self._drain.needs_a_daemon():
+            return False
+        return self.WORKERS_OUTLIVE_IT or not self.tenants
+
+    def announce(self) -> None:
+        print(f"listening on {self.address}", flush=True)
+
+    def tend(self) -> float:
+        """Does what is due, and returns when more will be."""
+        due = float("inf")
+        if self.tenants.need_polling:
+            self._reap()
+            due = time.monotonic() + POLL_SECONDS
+        if self._drain and self._drain.order.by_signal and not self._ending and self._is_drained():
+            # It was an earlier daemon that was told to end, and this one is meant to serve.
+            self._open()
+        return min(due, self._drain.tend() if self._drain else self._tend_spare())
+
+    def _tend_spare(self) -> float:
+        if not self._spare and time.monotonic() >= self._spare_due:
+            self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
+            with suppress(OSError, CraneError):
+                self._spare = self._new_worker()
+        return float("inf") if self._spare else self._spare_due
+
+    def wind_up(self, seconds: float) -> None:
+        """Drains, and then ends. A second call can only bring the deadline closer."""
+        is_closer = not self._drain or not self._ending or seconds < self._drain.seconds_left - 1
+        self._ending = True
+        if is_closer:
+            self._begin_drain(seconds, ())
+
+    def _begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
+        self._reap()
+        now, earlier = time.monotonic(), self._drain
+        offers = offers or (earlier.order.offers if earlier else self._settings.drain_offers)
+        self._set_drain(Order(now, now + seconds, offers, self._ending))
+
+    def _set_drain(self, order: Order) -> None:
+        self._ledger.set_drain(order._asdict())
+        self._drain = Drain(self.tenants, order, self._drain)
+        self._drop_spare()
+
+    def _open(self) -> None:
+        self._ledger.set_drain(None)
+        if self._drain:
+            self._drain.undo()
+        self._drain = None
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.kill()
+        self._spare = None
+
+    def _new_worker(self) -> Worker:
+        return Worker(self._libraries, self._settings.device, self._settings.max_app_memory)
+
+    def _reap(self) -> None:
+        if self._spare and self._spare.reap(wait=False) is not None:
+            self._spare, self._spare_due = None, time.monotonic() + SPARE_DELAY_SECONDS
+        if self.tenants.reap():
+            self._spare_due = 0
+
+    @staticmethod
+    def _trusts(key: bytes) -> bool:
+        try:
+            return keys.is_trusted(key)
+        except CraneError as error:
+            say(error)
+            return False
+
+    def _admit(self) -> None:
+        """Answers libzmq's question of ZeroMQ RFC 27. The user id comes back with each request."""
+        version, number, _, address, _, mechanism, *credentials = (
+            self._authenticator.recv_multipart()
+        )
+        key = credentials[0] if mechanism == b"CURVE" else b""
+        verdict = b"200" if self._trusts(key) else b"400"
+        if verdict != b"200":
+            say(f"refused the unknown key {keys.format_key(key)}, from {address.decode()}")
+        self._authenticator.send_multipart([version, number, verdict, b"", key.hex().encode(), b""])
+
+    def _answer(self) -> None:
+        sender, *_, frame = self._router.recv_multipart(copy=False)
+        self.asked_at = time.monotonic()
+        reply: dict[str, Any] = {"version": messages.VERSION}
+        key = bytes.fromhex(str(frame.get("User-Id")))
+        services: dict[str, Any] = {
+            "devices": self._list_devices,
+            "apps": self._list_apps,
+            "worker": self._grant,
+            "has_worker": self._has_worker,
+            "drain": self._order_drain,
+            "undo_drain": self._undo_drain,
+            "drain_report": self._report_drain,
+            "fate": self._hear_fate,
+        }
+        try:
+            request = unpack(frame.bytes)
+            # A connection may have been made before its key was revoked.
+            if not self._trusts(key):
+                raise CraneError("your key is no longer trusted.")
+            if request["version"] == messages.VERSION:
+                reply["result"] = services[request["op"]](key, **request["arguments"])
+        except (CraneError, OSError) as error:
+            reply["error"] = str(error)
+        except (ValueError, TypeError, KeyError) as error:
+            record_bug(error)
+            reply["error"] = "the request was malformed."
+        self._router.send_multipart([sender, pack(reply)])
+
+    def _list_devices(self, _: bytes) -> list[dict[str, Any]]:
+        rows = self.tenants.list_devices(self._measure_free_memory())
+        return [row | {"draining": bool(self._drain)} for row in rows]
+
+    def _measure_free_memory(self) -> Measurement:
+        """The daemon loads no driver, so it asks the spare worker, when one is ready."""
+        try:
+            return self._spare.free_memory() if self._spare and self._spare.has_loaded else []
+        except (OSError, CraneError):
+            self._drop_spare()
+            return []
+
+    def _list_apps(self, key: bytes) -> list[dict[str, Any]]:
+        """The operator sees every app, and others their own."""
+        self.tenants.refresh()
+        return [each.summary() for each in self.tenants if key in (each.key, self._key.public)]
+
+    def _has_worker(self, _: bytes, worker: str) -> bool:
+        """An app gives its state up for lost on a no, so that must hold for earlier daemons too."""
+        self._reap()
+        is_tenant = any(tenant.worker.name == worker for tenant in self.tenants)
+        return is_tenant or find_worker(worker) is not None
+
+    def _require_operator(self, key: bytes) -> None:
+        if key != self._key.public:
+            say(f"refused a drain request from {keys.format_key(key)}")
+            raise CraneError("only the key that runs it may drain it. Do that on the host.")
+
+    def _order_drain(self, key: bytes, seconds: float, offers: list[str]) -> None:
+        self._require_operator(key)
+        self._begin_drain(float(seconds), [str(Target.parse(str(offer))) for offer in offers])
+
+    def _undo_drain(self, key: bytes) -> None:
+        self._require_operator(key)
+        if self._ending:
+            raise CraneError("it has been told to end. Start it again afterwards.")
+        self._open()
+
+    def _report_drain(self, key: bytes) -> dict[str, Any]:
+        self._require_operator(key)
+        if not self._drain:
+            raise CraneError("the drain has been undone.")
+        return self._drain.report()
+
+    def _hear_fate(self, key: bytes, worker: str, **fate: Any) -> None:
+        if self._drain:
+            self._drain.hear(key, worker, **fate)
+
+    def _grant(
+        self, key: bytes, name: str, pid: int, selector: str = "", claim: list[Any] | None = None
+    ) -> dict[str, Any]:
+        if not isinstance(name, str) or not isinstance(pid, int) or not isinstance(selector, str):
+            raise TypeError
+        name = printable(name[:128])
+        try:
+            return self._take_in(key, name, pid, selector, Claim(*claim) if claim else None)
+        except CraneError as error:
+            say(f"refused {name} (pid {pid}): {error}")
+            raise
+
+    def _take_in(
+        self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None
+    ) -> dict[str, Any]:
+        settings = self._settings
+        self._reap()
+        if self._drain:
+            raise CraneError("it is being drained. Choose another host.")
+        if len(self.tenants) >= settings.max_apps:
+            raise CraneError(
+                f"it holds {settings.max_apps} apps, which is its limit. "
+                "Raise that with `crane serve --max-apps`."
+            )
+        device = self.tenants.find_room(selector, claim, self._measure_free_memory)
+        ports = settings.worker_ports
+        try:
+            # By turns: an app learns of its worker's death from the port's being closed.
+            listener = listen_on(self._bound.name, ports, after=self._last_port)
+        except CraneError as error:
+            raise CraneError(f"{error} They are set by `crane serve --worker-ports`.") from None
+        endpoint = Host(self._bound.name, listener.getsockname()[1])
+        self._last_port = endpoint.port
+        worker, self._spare = self._spare or self._new_worker(), None
+        self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
+        self.tenants.add(Tenant(worker, key, name, pid, device, claim))
+        pair = keys.KeyPair.generate()
+        worker.grant(
+            listener,
+            settings.orphan_seconds,
+            self._ledger.files_of(worker.name),
+            endpoint=str(endpoint),
+            secret_key=pair.secret,
+            client_key=key,
+            address=endpoint.name,
+            ports=[ports.start, ports.stop],
+        )
+        return {"worker": worker.name, "port": endpoint.port, "key": pair.public}

@@ -1,0 +1,275 @@
+/*
+ * What the executor's files share. Everything here is under executor->lock unless it says not.
+ *
+ * Locks are taken in this order: a connection's turn, or the shim's lock on the direct route; then
+ * executor->lock; then any one of owner_lock, an outbox's and the output's.
+ */
+#pragma once
+
+#include "crane/base/list.h"
+#include "crane/base/map.h"
+#include "crane/base/opencl.h"
+#include "crane/base/system.h"
+#include "proxy/executor/executor.h"
+
+/* There is no loader in between: each of a driver's objects starts with its dispatch table. */
+#define DRIVER(object) (*(const cl_icd_dispatch *const *)(object))
+#define CL(function, object, ...) DRIVER(object)->function(object, ##__VA_ARGS__)
+#define CL_GET(function, object, param, result)                                                    \
+    CL(function, object, param, sizeof(result), &(result), NULL)
+
+/* A function of an extension, or NULL. A driver may return one that its device does not support. */
+#define EXTENSION(device, function)                                                                \
+    ((function##_fn)CL(clGetExtensionFunctionAddressForPlatform, (device)->platform, #function))
+
+struct device {
+    cl_platform_id platform;
+    cl_device_id id;
+    cl_device_type type;
+    cl_ulong memory;
+    unsigned version; /* 120 for OpenCL 1.2 */
+    char *name, *platform_name, *identity;
+};
+
+enum kind {
+    KIND_CONTEXT,
+    KIND_QUEUE,
+    KIND_MEMORY,
+    KIND_SAMPLER,
+    KIND_BUILD,
+    KIND_FUNCTION,
+};
+
+/* The table holds one reference. Children and running jobs hold the others. */
+struct object {
+    enum kind kind;
+    unsigned references;
+    uint64_t id;
+    struct object *parent;
+    void (*destroy)(struct executor *executor, struct object *object);
+};
+
+/* See staging.h. */
+struct pinned {
+    struct list blocks;
+    size_t count;           /* with those that are being pinned */
+    cl_command_queue queue; /* for mapping them, with nothing else to wait for */
+    int64_t retry_at;
+};
+
+struct context {
+    struct object object;
+    cl_context handle;
+    const struct device *device; /* the first */
+    cl_command_queue own_queue;  /* in order, for Crane's own commands */
+    uint64_t settled;            /* the app's commands up to this version have finished */
+    /* PoCL's basic device deadlocks, or does not wait, for another device's unfinished event. */
+    bool orders_on_host;
+    bool shares_host_memory; /* all of its devices do */
+    bool discrete;           /* any of them is */
+    struct pinned pinned;
+};
+
+struct queue {
+    struct object object;
+    struct node node;
+    struct context *context;
+    cl_command_queue handle;
+    cl_command_queue_properties properties;
+    uint64_t version;  /* of its last command */
+    uint64_t finished; /* a wait has shown that its commands up to this version have ended */
+    struct list pending;
+    struct node busy; /* on executor->busy_queues, while it has any */
+    size_t pending_count, credit;
+    uint64_t barrier; /* out of order: the event of the newest */
+};
+
+struct memory {
+    struct object object;
+    struct node node;
+    struct context *context;
+    struct memory *root; /* owns the storage; may be this one */
+    cl_mem handle;
+    cl_mem_object_type type;
+    size_t size;
+    size_t pixel_size, extent[3]; /* 1 and {size, 1, 1} for a buffer */
+    cl_mem_flags flags;
+    cl_image_format format;
+    size_t offset, row_pitch; /* in the parent */
+    /* Roots only. */
+    uint64_t version; /* of the last command that may have written it */
+    cl_event guard;   /* a migrator's read in flight, which writers must wait for */
+};
+
+struct sampler {
+    struct object object;
+    cl_sampler handle;
+};
+
+struct build {
+    struct object object;
+    struct context *context;
+    const struct device *device;
+    cl_program handle;
+    struct buffer identity; /* what its native binary is good for */
+};
+
+/* A kernel of a build. All of the app's cl_kernels of one name share it: launches carry arguments.
+ */
+struct function {
+    struct object object;
+    struct build *build;
+    cl_kernel handle;
+    cl_uint argument_count;
+    struct argument_words *set; /* what the driver's kernel holds now */
+};
+
+struct executor {
+    pthread_mutex_t lock;
+    _Atomic unsigned references; /* its creator, its server threads, and drivers' callbacks */
+    char *name;
+
+    struct device *devices;
+    size_t device_count;
+    const struct device *selected[MAX_DEVICES];
+    size_t selected_count;
+
+    struct map objects;
+    struct list queues, memories; /* oldest first */
+    struct list scanners;
+    uint64_t version; /* counts commands */
+    _Atomic uint64_t device_bytes;
+    uint64_t memory_limit;  /* zero for none */
+    _Atomic int spill_file; /* where the memory is while it is not on the device, or -1 */
+
+    struct map events;   /* unreported, by id */
+    struct map failures; /* ids of events that failed, and of memory that could not be made */
+    struct list busy_queues;
+    size_t pending_count, unswept, staged_bytes;
+    struct buffer waits, ended;
+    _Atomic bool sweep_wanted, ping_wanted, spill_wanted;
+
+    /*
+     * `owner` is for reaching the app. Whether a client is the app, its own `owns` says.
+     * Changing it takes both locks, this one last, so that a callback needs only this one.
+     */
+    pthread_mutex_t owner_lock;
+    struct client *owner;
+    struct buffer notice;    /* for the next ping to carry; under owner_lock alone */
+    struct list called_back; /* watches whose events have ended; likewise */
+    _Atomic bool adopted, leaving, abandoned;
+    _Atomic unsigned connections, jobs;
+    _Atomic uint64_t heard; /* counts messages: the owner's, once there is one */
+
+    int listener;
+    pthread_t acceptor;
+
+    /* The worker's policy, which is never called under a lock. */
+    void (*changed)(void);
+    void (*ask)(const char *request, size_t size, struct buffer *reply);
+};
+
+struct job {
+    struct client *client;
+    uint64_t tag;
+    cl_int status;
+    struct object *subject; /* kept alive for the job, if set */
+    void (*wait)(struct job *job);
+    void (*end)(struct job *job); /* replies */
+};
+
+#define DECLARE_HANDLER(op, name)                                                                  \
+    struct job *run_##name(struct client *client, const struct message *message);
+FOR_EACH_EXECUTOR_MESSAGE(DECLARE_HANDLER)
+
+/* executor.c */
+void executor_unref(struct executor *executor);
+/*
+ * A handler drops the lock between these. It keeps its client's turn, so that client sends nothing
+ * meanwhile, and it counts as a job, so nothing is spilled. Sweeps and other clients do get in.
+ */
+void executor_step_out(struct executor *executor);
+void executor_step_in(struct executor *executor);
+void executor_nudge_owner(struct executor *executor);
+void executor_request_sweep(struct executor *executor);
+void client_leave(struct client *client);
+void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value);
+void send_reply(struct client *client, uint64_t tag, struct reply_fields fields);
+/* Replies, or reports the failure of a streamed message. Returns no job, for a handler to return.
+ */
+struct job *reply(struct client *client, const struct message *message, cl_int status);
+/* A zeroed struct of `size` bytes that starts with a job. On failure, replies and returns NULL. */
+void *job_new(struct client *client, const struct message *message, size_t size, void *subject,
+              void (*wait)(struct job *), void (*end)(struct job *));
+
+/* Sends the result of any clGet*Info as an answer. Evaluates to the driver's status. */
+#define ANSWER_INFO(client, tag, key, function, ...)                                               \
+    ({                                                                                             \
+        AUTO_BUFFER(info_);                                                                        \
+        cl_int answered_ = READ_INFO(&info_, function, __VA_ARGS__);                               \
+        if (!answered_)                                                                            \
+            send_answer(client, tag, key, buffer_bytes(&info_));                                   \
+        answered_;                                                                                 \
+    })
+
+/* Reads one into an empty buffer, with a NUL after it. */
+#define READ_INFO(buffer, function, ...)                                                           \
+    ({                                                                                             \
+        size_t size_ = 0;                                                                          \
+        cl_int read_ = CL(function, __VA_ARGS__, 0, NULL, &size_);                                 \
+        if (!read_ && !buffer_reserve(buffer, size_ + 1))                                          \
+            read_ = CL_OUT_OF_HOST_MEMORY;                                                         \
+        if (!read_) {                                                                              \
+            memset((buffer)->data, 0, size_ + 1);                                                  \
+            (buffer)->size = size_;                                                                \
+        }                                                                                          \
+        !read_ &&size_ ? CL(function, __VA_ARGS__, size_, (buffer)->data, NULL) : read_;           \
+    })
+
+/* device.c */
+void load_drivers(struct executor *executor, const char *libraries, const char *restriction);
+void free_devices(struct executor *executor);
+/* The device that stands in for the app's device of this index, or NULL. */
+const struct device *device_for(const struct executor *executor, uint64_t index);
+
+/* Whether a bus lies between the device and the host's memory. */
+bool is_discrete(const struct device *device);
+
+/* object.c */
+void *object_find(const struct executor *executor, uint64_t id, enum kind kind);
+/* A zeroed object that is not in the table yet, or NULL. It holds a reference to `parent`. */
+void *object_new(enum kind kind, size_t size, void *parent,
+                 void (*destroy)(struct executor *, struct object *));
+/* Enters the object under `id` if `status` is success, and otherwise destroys it. */
+cl_int object_add(struct executor *executor, void *object, uint64_t id, cl_int status);
+void object_unref(struct executor *executor, struct object *object);
+void release_all_objects(struct executor *executor);
+
+/* wait.c. These need no lock. */
+cl_int await_event(cl_event event);
+/* Returns the command's own error, where a wait gives only that there was one. */
+cl_int await_result(cl_event event);
+/*
+ * A command may fail while those behind it succeed, and clFinish too, so each of Crane's own is
+ * asked. This gives the place for one more command's event, which is valid until the next call.
+ */
+cl_event *add_event(struct buffer *events);
+/* Returns the first error among those commands, and frees the list. */
+cl_int await_results(struct buffer *events);
+cl_int event_status(cl_event event);
+cl_int finish_queue(const struct context *context, cl_command_queue queue);
+
+/* scan.c. NULL stands for any client, or any context. */
+void drop_scanners(struct executor *executor, const struct client *client,
+                   const struct context *context);
+
+/* baseline.c */
+void drop_baselines(struct executor *executor, const struct memory *memory);
+
+/* memory.c. Without its handle, an object is still a full description of itself. */
+cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void *host);
+void memory_release_handle(struct memory *memory);
+
+/* spill.c. A spill that succeeds takes the file. unspill may drop the lock. */
+bool spill(struct executor *executor, int file);
+void unspill(struct executor *executor);

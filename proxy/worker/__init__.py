@@ -1,0 +1,1 @@
+"""The process that holds one app's OpenCL state."""

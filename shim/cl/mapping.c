@@ -1,0 +1,196 @@
+/*
+ * Mapped memory belongs to the app's process, so a mapping keeps its address across a move. To the
+ * executor a map is a read, and an unmap a write.
+ */
+#include <sys/mman.h>
+
+#include "shim/cl/memory.h"
+#include "shim/remote/connection.h"
+
+#define MAP_WRITES (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION)
+
+struct mapping {
+    struct node node;
+    cl_map_flags flags;
+    size_t origin[3], region[3];
+    struct host_box host;
+};
+
+static size_t shadow_size(cl_mem memory)
+{
+    return memory->pitch[1] * memory->extent[2];
+}
+
+/* The shadow stays from one mapping to the next: faulting its pages in costs more than the copy. */
+static char *host_memory(cl_mem memory)
+{
+    if (memory->host)
+        return memory->host;
+    if (memory->parent && !is_image(memory)) {
+        char *start = host_memory(memory->parent);
+        return start ? start + memory->offset : NULL;
+    }
+    if (!memory->shadow) {
+        char *shadow = mmap(NULL, shadow_size(memory), PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (shadow == MAP_FAILED)
+            return NULL;
+        madvise(shadow, shadow_size(memory), MADV_HUGEPAGE);
+        memory->shadow = shadow;
+    }
+    return memory->shadow;
+}
+
+void free_mappings(cl_mem memory)
+{
+    list_for_each_safe (struct mapping, mapping, &memory->mappings)
+        free(mapping);
+    if (memory->shadow)
+        munmap(memory->shadow, shadow_size(memory));
+}
+
+cl_uint mapping_count(cl_mem memory)
+{
+    cl_uint count = 0;
+    list_for_each (struct mapping, mapping, &memory->mappings)
+        count++;
+    return count;
+}
+
+/* The host has the newest bytes of such a region, and a read would overwrite them. */
+static bool within_write_mapping(cl_mem memory, const size_t *origin, const size_t *region)
+{
+    list_for_each (struct mapping, mapping, &memory->mappings) {
+        bool within = mapping->flags & MAP_WRITES;
+        for (size_t i = 0; i < 3; i++)
+            within &= origin[i] >= mapping->origin[i] &&
+                      origin[i] + region[i] <= mapping->origin[i] + mapping->region[i];
+        if (within)
+            return true;
+    }
+    return false;
+}
+
+static cl_int check_map(cl_mem memory, cl_map_flags flags, const size_t *origin,
+                        const size_t *region)
+{
+    if (flags & ~(cl_map_flags)(CL_MAP_READ | MAP_WRITES) ||
+        (flags & CL_MAP_WRITE_INVALIDATE_REGION && flags != CL_MAP_WRITE_INVALIDATE_REGION) ||
+        !box_fits(memory, origin, region))
+        return CL_INVALID_VALUE;
+    if ((flags & CL_MAP_READ && !host_may(memory, OP_READ)) ||
+        (flags & MAP_WRITES && !host_may(memory, OP_WRITE)))
+        return CL_INVALID_OPERATION;
+    if (!region[0] || !region[1] || !region[2])
+        return ask(&(struct message){OP_CHECK_EMPTY_MAP, .check_empty_map = {memory->object.id}});
+    return CL_SUCCESS;
+}
+
+static cl_int submit(struct command *command, cl_mem memory, const struct mapping *mapping,
+                     enum opcode op, bool copies)
+{
+    if (!copies)
+        return command_submit_empty(command);
+    set_transfer(command, op, memory, mapping->origin, mapping->region, mapping->host);
+    command->keeps = &memory->object;
+    return command_submit(command);
+}
+
+static void *map(struct command *command, cl_mem memory, cl_map_flags flags, const size_t *origin,
+                 const size_t *region, cl_int *errcode)
+{
+    cl_int status = check_map(memory, flags, origin, region);
+    if (status)
+        return fail(errcode, status);
+    char *start = host_memory(memory);
+    struct mapping *mapping = start ? malloc(sizeof(*mapping)) : NULL;
+    if (!mapping)
+        return fail(errcode, CL_MAP_FAILURE);
+
+    start += origin[2] * memory->pitch[1] + origin[1] * memory->pitch[0] +
+             origin[0] * memory->pixel_size;
+    *mapping = (struct mapping){
+        .flags = flags ? flags : CL_MAP_READ | CL_MAP_WRITE,
+        .host = {start, region[0] * memory->pixel_size, region[1], region[2], memory->pitch[0],
+                 memory->pitch[1]},
+    };
+    memcpy(mapping->origin, origin, sizeof(mapping->origin));
+    memcpy(mapping->region, region, sizeof(mapping->region));
+    bool reads = host_box_size(&mapping->host) && flags != CL_MAP_WRITE_INVALIDATE_REGION &&
+                 !within_write_mapping(memory, origin, region);
+    status = submit(command, memory, mapping, OP_READ, reads);
+    if (status) {
+        free(mapping);
+        return fail(errcode, status);
+    }
+    list_append(&memory->mappings, &mapping->node);
+    return succeed(errcode, start);
+}
+
+void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking,
+                         cl_map_flags flags, size_t offset, size_t size, cl_uint wait_count,
+                         const cl_event *waits, cl_event *event, cl_int *errcode)
+{
+    API_CALL();
+    struct command command;
+    cl_int status = command_begin(&command, queue, CL_COMMAND_MAP_BUFFER, wait_count, waits, event);
+    if (!status)
+        status = check_operand(&command, buffer, false);
+    if (status)
+        return fail(errcode, status);
+    command.blocking = blocking;
+    return map(&command, buffer, flags, (size_t[3]){offset}, (size_t[3]){size, 1, 1}, errcode);
+}
+
+void *clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, cl_map_flags flags,
+                        const size_t *origin, const size_t *region, size_t *row_pitch,
+                        size_t *slice_pitch, cl_uint wait_count, const cl_event *waits,
+                        cl_event *event, cl_int *errcode)
+{
+    API_CALL();
+    struct command command;
+    cl_int status = command_begin(&command, queue, CL_COMMAND_MAP_IMAGE, wait_count, waits, event);
+    if (!status)
+        status = check_operand(&command, image, true);
+    if (status || !row_pitch || (!slice_pitch && image_slice_pitch(image)))
+        return fail(errcode, status ? status : CL_INVALID_VALUE);
+    *row_pitch = image->pitch[0];
+    if (slice_pitch)
+        *slice_pitch = image_slice_pitch(image);
+    command.blocking = blocking;
+    return map(&command, image, flags, origin, region, errcode);
+}
+
+/* Of several mappings at one address, one that was written goes last: it may still be in use. */
+static struct mapping *find_mapping(cl_mem memory, const void *start)
+{
+    struct mapping *found = NULL;
+    list_for_each (struct mapping, mapping, &memory->mappings) {
+        if (mapping->host.start == start && (!found || found->flags & MAP_WRITES))
+            found = mapping;
+    }
+    return found;
+}
+
+cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem memory, void *start,
+                               cl_uint wait_count, const cl_event *waits, cl_event *event)
+{
+    API_CALL();
+    struct command command;
+    cl_int status =
+        command_begin(&command, queue, CL_COMMAND_UNMAP_MEM_OBJECT, wait_count, waits, event);
+    if (!status)
+        status =
+            check_operand(&command, memory, object_is(memory, KIND_MEMORY) && is_image(memory));
+    struct mapping *mapping = status ? NULL : find_mapping(memory, start);
+    if (!mapping)
+        return status ? status : CL_INVALID_VALUE;
+
+    list_remove(&memory->mappings, &mapping->node);
+    status = submit(&command, memory, mapping, OP_WRITE, mapping->flags & MAP_WRITES);
+    if (status)
+        list_append(&memory->mappings, &mapping->node);
+    else
+        free(mapping);
+    return status;
+}

@@ -1,0 +1,140 @@
+/*
+ * All of the shim's state. One lock guards it, and is dropped only to wait. A forked child starts
+ * again from a blank copy.
+ *
+ * Lock order: app.lock, app.loan_lock, then a direct executor's. The app's callbacks run with no
+ * lock held.
+ */
+#pragma once
+
+#include "crane/base/list.h"
+#include "crane/base/map.h"
+#include "crane/base/opencl.h"
+#include "crane/base/system.h"
+#include "crane/wire/codec.h"
+#include "shim/core/answers.h"
+
+/* Set by a migrator, for as long as it is connected. */
+struct pace {
+    bool shallow, hold_builds;
+    unsigned throttle; /* percent of the time */
+    unsigned commands, window;
+    int64_t since;
+};
+
+struct callbacks {
+    struct list due, running;
+    uint64_t last_serial;
+    unsigned spare_threads;
+    struct map overruns; /* counts, by function */
+    bool has_overrun;
+};
+
+struct app {
+    pthread_mutex_t lock;
+    /*
+     * A futex, for anything that somebody might wait for. A condition variable would not do: its
+     * broadcast can block on a waiter that a signal handler has taken away for good.
+     */
+    _Atomic uint32_t changes;
+    bool awaited;
+
+    /* supervisor.c */
+    int supervisor;
+    pthread_mutex_t supervisor_lock;
+    char *supervisor_path, *python, *control_path;
+    struct buffer note;
+    int64_t next_rescue, next_silence_rescue;
+    bool supervisor_hears_silence; /* one of the first release would hang up at such a message */
+    int64_t host_timeout;          /* zero for none */
+
+    /* session.c */
+    bool started;
+    _Atomic int connection_sockets[4]; /* each plus one. The lock does not guard these */
+    uint64_t migrate_every, calls;
+    unsigned moves_due; /* new calls wait for these, or other threads would run ahead */
+    bool streams, eager, shares_host_memory; /* the shortcuts that are on */
+
+    /* platform.c */
+    struct answers capabilities;
+    struct map device_queries; /* a record of each that the app has made */
+    cl_uint device_count;
+    bool pooled;
+
+    /* object.c */
+    struct map handles; /* every live object, by address */
+    struct map by_id;   /* those with a record */
+    struct list records;
+    uint64_t last_id, last_serial;
+    struct buffer released; /* ids that the executor has yet to hear of */
+    uint64_t device_bytes;
+
+    /* connection.c. There is no connection while the app is suspended. */
+    struct connection *connection;
+    struct buffer location_note;
+    struct map validated;
+    cl_int late_error;
+    bool lost;
+    /* A sender that waits for room halfway through a message cannot drop the lock, but lends it. */
+    pthread_mutex_t loan_lock;
+    bool lock_is_lent;
+
+    /* call.c and control.c */
+    unsigned busy;        /* calls that have passed the gate */
+    unsigned building;    /* those among them that wait for a compiler */
+    int64_t closed_until; /* zero while the gate is open */
+    uint64_t pause;       /* the number of the latest */
+    bool moving;
+    int control_listener;
+    pthread_t acceptor;
+    _Atomic unsigned controllers;
+    struct pace pace;
+
+    /* queue.c, event.c and hold.c */
+    struct list queues;
+    struct map unreported;  /* events of commands that have been sent, by id */
+    void *reads;            /* those among them that fill host memory: see reads.c */
+    struct list outlasting; /* events of markers that have yet to be sent */
+    struct list ready;      /* held commands that nothing holds back any more */
+    bool releasing;
+
+    /* callback.c */
+    struct callbacks callbacks;
+    struct list *release_callbacks; /* set while the app releases something */
+    pthread_cond_t callback_due;
+
+    /* binary.c */
+    bool warned_of_binary;
+
+    /* trace.c */
+    int trace;
+    struct buffer trace_lines;
+};
+
+extern struct app app;
+
+static inline uint64_t new_id(void)
+{
+    return ++app.last_id;
+}
+
+static inline void announce_change(void)
+{
+    if (!app.awaited)
+        return;
+    app.awaited = false;
+    futex_wake_all(&app.changes);
+}
+
+/* call.c. Drops the lock, and may return early. False once the deadline has passed. */
+bool await_change(int64_t deadline);
+
+/* session.c */
+void session_start(void);
+void session_close_on_fork(int socket);
+void session_forget_socket(int socket);
+
+/* control.c */
+bool control_start(void);
+/* Returns once every controller but the caller has gone. Drops the lock. */
+void control_stop(void);

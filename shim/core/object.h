@@ -1,0 +1,74 @@
+/* Handles, their two reference counts, and the records from which a migrator makes them again. */
+#pragma once
+
+#include "shim/core/call.h"
+
+enum kind {
+    KIND_DEVICE,
+    KIND_CONTEXT,
+    KIND_QUEUE,
+    KIND_MEMORY,
+    KIND_SAMPLER,
+    KIND_PROGRAM,
+    KIND_KERNEL,
+    KIND_EVENT,
+    KIND_BUILD, /* never seen by the app */
+};
+
+/* The encoded message that made something. Records never change, and are listed oldest first. */
+struct record {
+    struct node node;
+    uint64_t id, serial;
+    size_t size;
+    char packet[];
+};
+
+struct object {
+    const cl_icd_dispatch *dispatch; /* where an ICD loader expects it */
+    enum kind kind;
+    cl_uint app_references;
+    unsigned references; /* the shim's own, and one for all of the app's */
+    uint64_t id;
+    struct object *parent; /* kept alive by this one */
+    struct record *record;
+    void (*destroy)(struct object *object);
+};
+
+extern const cl_icd_dispatch dispatch_table;
+
+/* Zeroed, with one reference, which is the shim's. NULL when out of memory. */
+void *object_new(enum kind kind, size_t size, void *parent, void (*destroy)(struct object *));
+void object_unref(void *object);
+
+static inline void *object_ref(void *object)
+{
+    ((struct object *)object)->references++;
+    return object;
+}
+
+/* Turns the caller's reference into the app's first. If `status` is an error, drops it. */
+void *object_hand_over(void *object, cl_int status, cl_int *errcode);
+
+/* Never follows the pointer, so it is safe on a stale handle, or on a value that is none. */
+static inline bool object_is(const void *handle, enum kind kind)
+{
+    const struct object *object = map_get(&app.handles, (uintptr_t)handle);
+    return object && object->kind == kind;
+}
+
+cl_int object_error(enum kind kind);
+cl_int object_retain(void *handle, enum kind kind);
+cl_int object_release(struct call *call, void *handle, enum kind kind);
+cl_int info_references(struct info info, const struct object *object);
+
+/* Keeps `message` as the record of `id`. NULL when out of memory. */
+struct record *record_new(uint64_t id, const struct message *message);
+/* Also tells the executor, soon. */
+void record_free(struct record *record);
+/* The executor has made the object from `message`. */
+cl_int object_record(struct object *object, const struct message *message);
+/* Has the executor make the object, waits for its validation, and records it. */
+cl_int object_create(struct object *object, struct message *message);
+
+/* The length of a list of pairs, with its terminating zero. */
+size_t properties_length(const void *properties);

@@ -1,0 +1,116 @@
+/* What an executor sends. These run in the middle of any wait or send, so they never send. */
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include "shim/core/call.h"
+#include "shim/queue/event.h"
+#include "shim/remote/connection.h"
+#include "shim/remote/supervisor.h"
+
+static struct request *find_request(struct connection *connection, uint64_t tag)
+{
+    list_for_each (struct request, request, &connection->requests) {
+        if (request->tag == tag)
+            return request;
+    }
+    return NULL;
+}
+
+static void on_answer(struct connection *connection, const struct message *message)
+{
+    struct request *request = find_request(connection, message->tag);
+    if (request && request->answers &&
+        !answers_put(request->answers, message->answer.key, message->answer.value))
+        request->status = CL_OUT_OF_HOST_MEMORY;
+}
+
+static void on_reply(struct connection *connection, const struct message *message)
+{
+    struct request *request = find_request(connection, message->tag);
+    if (message->tag == connection->poll_tag)
+        connection->poll_tag = 0;
+    if (!request)
+        return;
+    if (request->text)
+        buffer_add(request->text, message->reply.text);
+    if (request->text && request->text->failed)
+        request->status = CL_OUT_OF_HOST_MEMORY;
+    if (!request->status)
+        request->status = (cl_int)message->reply.status;
+    request->value = message->reply.value;
+    request->done = true;
+    announce_change();
+}
+
+static void on_ping(struct connection *connection, const struct message *message)
+{
+    connection->owes_pong = true;
+    if (message->ping.notice.size)
+        supervisor_forward(message->ping.notice);
+}
+
+static void on_read_data(struct connection *connection, const struct message *message)
+{
+    (void)connection;
+    cl_event event = map_get(&app.unreported, message->read_data.event);
+    if (event && event->target.start)
+        host_box_store(&event->target, message->read_data.offset, message->read_data.bytes);
+}
+
+static void on_completed(struct connection *connection, const struct message *message)
+{
+    (void)connection;
+    cl_event event = map_get(&app.unreported, message->completed.event);
+    if (event)
+        event_reported(event, (cl_int)MIN(message->completed.status, 0), message->completed.times);
+}
+
+static void on_failed(struct connection *connection, const struct message *message)
+{
+    (void)connection;
+    debug("a call that had already returned has failed with error %d", (int)message->failed.status);
+    if (!app.late_error)
+        app.late_error = (cl_int)message->failed.status;
+}
+
+/* A pager may leave stdout full for long, and signals must get in meanwhile. */
+static void on_output(struct connection *connection, const struct message *message)
+{
+    (void)connection;
+    for (struct bytes text = message->output.text; text.size;) {
+        call_admit_overdue_signals();
+        if (!poll(&(struct pollfd){STDOUT_FILENO, POLLOUT}, 1, 100))
+            continue;
+        ssize_t written =
+            TEMP_FAILURE_RETRY(write(STDOUT_FILENO, text.data, MIN(text.size, PIPE_BUF)));
+        if (written <= 0)
+            return;
+        text = bytes_from(text, (size_t)written);
+    }
+}
+
+void connection_receive(struct connection *connection, const struct message *message)
+{
+#define HANDLER_ENTRY(op, name) [op] = on_##name,
+    static void (*const handlers[OP_LIMIT])(struct connection *, const struct message *) = {
+        FOR_EACH_SHIM_MESSAGE(HANDLER_ENTRY)};
+    /* A destination has no say in the app's state until the move commits. */
+    if (handlers[message->op] && (connection == app.connection || message->tag))
+        handlers[message->op](connection, message);
+}
+
+void connection_lose(struct connection *connection)
+{
+    connection->lost = true;
+    announce_change();
+    if (connection != app.connection)
+        return;
+    complain("this app's worker has %s, and its OpenCL state is lost. Its calls now fail with "
+             "CL_OUT_OF_RESOURCES.",
+             connection->timed_out ? "been silent for all of its --host-timeout" : "ended");
+    app.lost = true;
+    map_free(&app.validated);
+    fail_unreported_events(CL_OUT_OF_RESOURCES);
+}

@@ -1,0 +1,474 @@
+#include "shim/remote/connection.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <unistd.h>
+
+#include "crane/wire/transport/bridge.h"
+#include "crane/wire/transport/local.h"
+#include "shim/core/call.h"
+#include "shim/core/trace.h"
+#include "shim/queue/command.h"
+
+#define MAX_VALIDATED 65536
+#define ROOM_PATIENCE (200 * MILLISECOND)
+#define MAX_QUICK_WRITE ((size_t)16 << 10)
+
+/* Handles all that has come. It never sends, so it is safe in the middle of a send. */
+static void pump(void *argument)
+{
+    struct connection *connection = argument;
+    struct message message;
+    bool broken = connection->channel->broken;
+    while (!connection->lost && channel_next(connection->channel, &message))
+        connection_receive(connection, &message);
+    if (broken && !connection->lost && !connection->retired)
+        connection_lose(connection);
+    if (connection->channel->silence || connection->unreachable)
+        connection_check_silence(connection);
+}
+
+/* Leaves the channel to the background thread. */
+static void stop_listening(struct connection *connection)
+{
+    ring_set_reader_state(&connection->channel->in, READER_ASLEEP);
+    if (channel_has_news(connection->channel))
+        ring_notify(&connection->channel->in, true);
+}
+
+void connection_evict_listener(struct connection *connection)
+{
+    if (!connection->listener)
+        return;
+    connection->listener = NULL;
+    ring_wake_all(&connection->channel->in);
+    stop_listening(connection);
+}
+
+static void lend_lock(bool lent)
+{
+    pthread_mutex_lock(&app.loan_lock);
+    app.lock_is_lent = lent;
+    pthread_mutex_unlock(&app.loan_lock);
+}
+
+static void await_room(void *argument, size_t size, int64_t deadline)
+{
+    struct connection *connection = argument;
+    call_admit_overdue_signals();
+    call_defer_signals();
+    pump(connection);
+    lend_lock(true);
+    ring_wait_for_space(&connection->channel->out, size, deadline);
+    lend_lock(false);
+}
+
+void connection_await_room(struct connection *connection, size_t size)
+{
+    struct channel *channel = connection->channel;
+    size = MIN(size, RING_STEP);
+    while (channel->written + size > channel->room_until &&
+           channel->written + size > ring_tail(&channel->out) + RING_SIZE && !channel->broken) {
+        channel_flush(channel, SEND_NOW);
+        bool deferred = call_unlock();
+        ring_wait_for_space(&channel->out, size, now() + ROOM_PATIENCE);
+        call_relock(deferred);
+    }
+}
+
+static void *receive_from_channel(void *argument)
+{
+    struct connection *connection = argument;
+    struct ring *in = &connection->channel->in;
+    pthread_mutex_lock(&app.lock);
+    while (!connection->retired && !connection->lost) {
+        uint32_t doorbell = ring_doorbell(in);
+        if (!connection->listener) {
+            ring_set_reader_state(in, READER_AWAKE);
+            pump(connection);
+            if (connection == app.connection)
+                send_deferred();
+            ring_set_reader_state(in, READER_ASLEEP);
+            if (channel_has_news(connection->channel))
+                continue;
+        }
+        pthread_mutex_unlock(&app.lock);
+        ring_wait_for_data(in, doorbell, READER_ASLEEP, NEVER);
+        pthread_mutex_lock(&app.lock);
+    }
+    pthread_mutex_unlock(&app.lock);
+    return NULL;
+}
+
+static void *receive_from_executor(void *argument)
+{
+    struct connection *connection = argument;
+    for (bool retired = false; !retired;) {
+        uint32_t seen = connection->nudges;
+        pthread_mutex_lock(&app.lock);
+        retired = connection->retired;
+        if (connection == app.connection) {
+            connection->api->poll(&connection->client);
+            send_deferred();
+        }
+        pthread_mutex_unlock(&app.lock);
+        if (!retired)
+            futex_await(&connection->nudges, seen, NEVER);
+    }
+    return NULL;
+}
+
+static void deliver_directly(struct client *client, const struct message *message,
+                             enum urgency urgency)
+{
+    (void)urgency;
+    connection_receive(container_of(client, struct connection, client), message);
+}
+
+static void nudge_directly(struct client *client)
+{
+    futex_wake_all(&container_of(client, struct connection, client)->nudges);
+}
+
+static void *load(const char *library, const char *symbol, struct buffer *problem)
+{
+    void *address = sibling_symbol(library, symbol);
+    if (!address)
+        buffer_printf(problem,
+                      "the app cannot load a library: %s. Raise its `ulimit -n` or `ulimit -v` if "
+                      "it is near either, or else install Crane again",
+                      dlerror());
+    return address;
+}
+
+/* Its socket is for migrators, which reach this executor as they do a worker's. */
+static bool open_direct(struct connection *connection, const struct connect_fields *location,
+                        struct buffer *problem)
+{
+    AUTO_FREE char *name = bytes_dup(location->worker);
+    AUTO_FREE char *libraries = bytes_dup(location->libraries);
+    connection->api = load(EXECUTOR_LIBRARY, "executor_api", problem);
+    if (!name || !libraries || !connection->api)
+        return false;
+    connection->client = (struct client){connection->api->create(name, libraries, ""),
+                                         deliver_directly, nudge_directly};
+    return connection->client.executor &&
+           connection->api->listen_privately(connection->client.executor, connection->path);
+}
+
+struct bridging {
+    bridge_connect_fn *connect;
+    struct connection *connection;
+    const struct connect_fields *location;
+};
+
+static long connect_bridge(void *argument)
+{
+    struct bridging *bridging = argument;
+    const struct connect_fields *location = bridging->location;
+    bridging->connection->channel =
+        bridging->connect(bridging->connection->path, location->server_key.data,
+                          location->public_key.data, location->secret_key.data);
+    return 0;
+}
+
+static bool open_route(struct connection *connection, const struct connect_fields *location,
+                       struct buffer *problem)
+{
+    if (connection->direct)
+        return open_direct(connection, location, problem);
+    if (location->route == ROUTE_SHM) {
+        connection->channel = local_channel_connect(connection->path);
+    } else if (location->server_key.size == KEY_SIZE && location->public_key.size == KEY_SIZE &&
+               location->secret_key.size == KEY_SIZE) {
+        /* This thread may be running a library's constructor, and so hold the loader's lock. */
+        struct bridging bridging = {load(BRIDGE_LIBRARY, "bridge_connect", problem), connection,
+                                    location};
+        if (bridging.connect)
+            private_call(connect_bridge, &bridging);
+    }
+    if (!connection->channel)
+        return false;
+    session_close_on_fork(connection->channel->socket);
+    connection->channel->stalled = await_room;
+    connection->channel->stalled_context = connection;
+    return true;
+}
+
+static void free_connection(struct connection *connection)
+{
+    if (connection->channel) {
+        session_forget_socket(connection->channel->socket);
+        channel_close(connection->channel);
+    }
+    if (connection->client.executor) {
+        connection->api->destroy(connection->client.executor);
+        unlink(connection->path);
+    }
+    buffer_free(&connection->device_name);
+    free(connection->path);
+    free(connection);
+}
+
+static bool greet(struct connection *connection, const struct connect_fields *location,
+                  int64_t deadline, struct buffer *problem)
+{
+    struct request hello = {.deadline = deadline};
+    if (!connection_call(connection,
+                         &(struct message){OP_HELLO, .hello = {WIRE_VERSION, location->worker}},
+                         &hello))
+        return true;
+    if (hello.value && hello.value != WIRE_VERSION)
+        buffer_printf(problem,
+                      "the worker speaks version %zu of Crane's protocol, and this app version %d. "
+                      "Install the same Crane on both hosts",
+                      (size_t)hello.value, WIRE_VERSION);
+    else
+        buffer_printf(problem, "the worker at %s does not answer the app", connection->path);
+    return false;
+}
+
+struct connection *connection_open(const struct connect_fields *location, int64_t deadline,
+                                   struct buffer *problem)
+{
+    struct connection *connection = malloc(sizeof(*connection));
+    if (!connection)
+        return NULL;
+    *connection = (struct connection){
+        .direct = location->route == ROUTE_DIRECT,
+        .streaming = shortcut_disabled("batch") ? SEND_NOW : SEND_BATCHED,
+        .path = bytes_dup(location->address),
+    };
+    /* Loading a driver or libzmq takes long, and an app that is running should not stand still. */
+    bool running = app.device_count;
+    if (running)
+        pthread_mutex_unlock(&app.lock);
+    bool opened =
+        connection->path && open_route(connection, location, problem) &&
+        thread_start(&connection->receiver, "crane-receive",
+                     connection->direct ? receive_from_executor : receive_from_channel, connection);
+    if (!opened) {
+        if (!problem->size)
+            buffer_printf(problem, "the app cannot connect to its worker at %.*s: %s",
+                          (int)location->address.size, (const char *)location->address.data,
+                          explain_error(errno));
+        free_connection(connection);
+    }
+    if (running)
+        pthread_mutex_lock(&app.lock);
+    if (opened && !greet(connection, location, deadline, problem)) {
+        connection_close(connection);
+        return NULL;
+    }
+    return opened ? connection : NULL;
+}
+
+bool connection_adopt(struct connection *connection, int64_t deadline)
+{
+    struct request request = {.deadline = deadline, .text = &connection->device_name};
+    cl_int status = connection_call(connection, &(struct message){.op = OP_ADOPT}, &request);
+    connection->memory_limit = request.value;
+    if (connection->channel)
+        connection->channel->precious = !status;
+    return !status && !connection->lost;
+}
+
+void connection_close(struct connection *connection)
+{
+    connection->retired = true;
+    while (connection->jobs_aside)
+        await_change(NEVER);
+    pthread_mutex_unlock(&app.lock);
+    if (connection->direct)
+        nudge_directly(&connection->client);
+    else
+        ring_nudge(&connection->channel->in);
+    pthread_join(connection->receiver, NULL);
+    free_connection(connection);
+    pthread_mutex_lock(&app.lock);
+}
+
+/* A send that wakes its reader, or copies much, takes longer than deferring signals does. */
+static bool is_quick(const struct connection *connection, const struct message *message,
+                     enum urgency urgency)
+{
+    return urgency == SEND_BATCHED && !ring_reader_sleeps(&connection->channel->out) &&
+           (message->op != OP_WRITE || message->write.bytes.size <= MAX_QUICK_WRITE);
+}
+
+/* Drops the lock. */
+static void finish_job(struct connection *connection, struct job *job)
+{
+    pthread_mutex_unlock(&app.lock);
+    connection->api->wait_job(job);
+    pthread_mutex_lock(&app.lock);
+    connection->api->end_job(job);
+}
+
+struct aside {
+    struct connection *connection;
+    struct job *job;
+};
+
+static void *finish_job_aside(void *argument)
+{
+    AUTO_FREE struct aside *aside = argument;
+    struct connection *connection = aside->connection;
+    pthread_mutex_lock(&app.lock);
+    finish_job(connection, aside->job);
+    connection->jobs_aside--;
+    nudge_directly(&connection->client);
+    announce_change();
+    pthread_mutex_unlock(&app.lock);
+    return NULL;
+}
+
+/* No driver's wait has a time limit, so a request with a deadline leaves it to another thread. */
+static void run_directly(struct connection *connection, const struct message *message,
+                         bool has_deadline)
+{
+    struct job *job = connection->api->run(&connection->client, message);
+    if (!job)
+        return;
+    struct aside *aside = has_deadline ? malloc(sizeof(*aside)) : NULL;
+    if (aside) {
+        *aside = (struct aside){connection, job};
+        if (thread_start(NULL, "crane-wait", finish_job_aside, aside)) {
+            connection->jobs_aside++;
+            return;
+        }
+        free(aside);
+    }
+    finish_job(connection, job);
+}
+
+cl_int connection_send(struct connection *connection, const struct message *message,
+                       enum urgency urgency)
+{
+    if (connection->direct) {
+        run_directly(connection, message, false);
+        return CL_SUCCESS;
+    }
+    if (!is_quick(connection, message, urgency))
+        call_defer_signals();
+    if (!connection->lost && channel_send(connection->channel, message, urgency))
+        return CL_SUCCESS;
+    return connection->lost || connection->channel->broken ? CL_OUT_OF_RESOURCES
+                                                           : CL_OUT_OF_HOST_MEMORY;
+}
+
+void connection_post(struct connection *connection, struct message *message,
+                     struct request *request)
+{
+    request->tag = message->tag = ++connection->last_tag;
+    list_append(&connection->requests, &request->node);
+    cl_int status = CL_SUCCESS;
+    if (connection->direct)
+        run_directly(connection, message, request->deadline && request->deadline != NEVER);
+    else
+        status = connection_send(connection, message, SEND_HELD);
+    if (status) {
+        request->status = status;
+        request->done = true;
+    }
+    message->tag = 0;
+}
+
+static void listen_once(struct connection *connection, struct request *request, int64_t deadline)
+{
+    struct ring *in = &connection->channel->in;
+    uint32_t doorbell = ring_doorbell(in);
+    connection->listener = request;
+    ring_set_reader_state(in, READER_WAITING);
+    if (!channel_has_news(connection->channel)) {
+        bool deferred = call_unlock();
+        ring_wait_for_data(in, doorbell, READER_WAITING, deadline);
+        call_relock(deferred);
+    }
+    if (connection->listener != request)
+        return;
+    connection->listener = NULL;
+    ring_set_reader_state(in, READER_AWAKE);
+    pump(connection);
+}
+
+/* One waiting thread reads the channel itself, for all of them. That saves each a wake-up. */
+cl_int connection_await(struct connection *connection, struct request *request)
+{
+    int64_t deadline = request->deadline ? request->deadline : NEVER;
+    if (connection->direct) {
+        while (!request->done && connection->jobs_aside && await_change(deadline))
+            continue;
+    } else {
+        int64_t began = tracing() ? now() : 0;
+        if (!connection->listener)
+            ring_set_reader_state(&connection->channel->in, READER_AWAKE);
+        channel_flush(connection->channel, SEND_NOW);
+        while (!request->done && !connection->lost && (deadline == NEVER || now() < deadline)) {
+            if (connection->listener)
+                await_change(deadline);
+            else
+                listen_once(connection, request, deadline);
+            if (connection->owes_pong)
+                send_deferred();
+        }
+        if (!connection->listener)
+            stop_listening(connection);
+        if (began)
+            trace_round_trip(began);
+    }
+    list_remove(&connection->requests, &request->node);
+    return request->done ? request->status : CL_OUT_OF_RESOURCES;
+}
+
+cl_int connection_call(struct connection *connection, struct message *message,
+                       struct request *request)
+{
+    connection_post(connection, message, request);
+    return connection_await(connection, request);
+}
+
+void send_deferred(void)
+{
+    if (app.connection && app.connection->owes_pong) {
+        app.connection->owes_pong = false;
+        connection_send(app.connection, &(struct message){.op = OP_PONG}, SEND_NOW);
+    }
+    /* A move may yet make these objects at its destination, which must then hear of their end. */
+    bool releases = app.connection && !app.closed_until;
+    /* Sending may free more. */
+    while ((releases && app.released.size) || app.outlasting.first) {
+        send_outlasting_markers();
+        if (!releases || !app.released.size)
+            continue;
+        struct buffer ids = app.released;
+        app.released = (struct buffer){0};
+        stream(&(struct message){OP_RELEASE, .release = {buffer_bytes(&ids)}});
+        buffer_free(&ids);
+    }
+}
+
+void note_validated(uint64_t signature)
+{
+    if (app.validated.count >= MAX_VALIDATED)
+        map_free(&app.validated);
+    if (app.streams)
+        map_put(&app.validated, signature, &app);
+}
+
+cl_int stream_or_ask(struct message *message, uint64_t signature)
+{
+    if (is_validated(signature))
+        return stream(message);
+    cl_int status = ask(message);
+    if (!status)
+        note_validated(signature);
+    return status;
+}
+
+cl_int take_late_error(void)
+{
+    cl_int status = app.lost ? CL_OUT_OF_RESOURCES : app.late_error;
+    app.late_error = CL_SUCCESS;
+    return status;
+}

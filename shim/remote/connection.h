@@ -1,0 +1,120 @@
+/* The way to an executor, by any route, and the rule for when a call must wait for its validation.
+ */
+#pragma once
+
+#include "proxy/executor/executor.h"
+#include "shim/core/app.h"
+
+struct connection {
+    bool direct, lost, retired, owes_pong;
+    struct request *listener; /* the thread that waits for this is reading the channel */
+    enum urgency streaming;
+    pthread_t receiver;
+    struct list requests;
+    uint64_t last_tag;
+    uint64_t poll_tag; /* of the poll that has yet to be answered, or zero */
+    int64_t polled_at;
+
+    struct channel *channel;
+    /* segment.c's measurements, which are zero at first. */
+    size_t segment_size;
+    int64_t round_trip;
+
+    const struct executor_api *api;
+    struct client client;
+    _Atomic uint32_t nudges; /* a futex */
+    unsigned jobs_aside;     /* those that a thread of their own is waiting for */
+    char *path;
+
+    struct buffer device_name;
+    uint64_t memory_limit; /* the host's, or zero for none */
+    bool limit_reported;
+
+    /* silence.c */
+    bool unreachable, timed_out;
+    int64_t next_inquiry;
+};
+
+/* Fill in what is wanted, and leave the rest zero. */
+struct request {
+    int64_t deadline;
+    struct answers *answers;
+    struct buffer *text;
+
+    struct node node;
+    uint64_t tag, value;
+    cl_int status;
+    bool done;
+};
+
+/* Whether the driver is handed the app's own memory. A discrete device's would find it pageable. */
+static inline bool connection_passes_pointers(const struct connection *connection)
+{
+    return connection->direct && !connection->client.discrete;
+}
+
+/* Connects and says hello. On failure, returns NULL with the reason in `problem`. */
+struct connection *connection_open(const struct connect_fields *location, int64_t deadline,
+                                   struct buffer *problem);
+/* Makes the executor the app's. */
+bool connection_adopt(struct connection *connection, int64_t deadline);
+/* The connection must not be the app's, nor in use. Drops the lock. */
+void connection_close(struct connection *connection);
+
+cl_int connection_send(struct connection *connection, const struct message *message,
+                       enum urgency urgency);
+/* Before a long message, drops the lock until the channel has room for the start of it. */
+void connection_await_room(struct connection *connection, size_t size);
+/* A request in two steps, so that more can be sent in between. The wait drops the lock. */
+void connection_post(struct connection *connection, struct message *message,
+                     struct request *request);
+cl_int connection_await(struct connection *connection, struct request *request);
+cl_int connection_call(struct connection *connection, struct message *message,
+                       struct request *request);
+
+/* Has another thread read the channel, in case the listener is in a signal handler for good. */
+void connection_evict_listener(struct connection *connection);
+
+/* The same, on the app's connection. */
+static inline cl_int stream(const struct message *message)
+{
+    return connection_send(app.connection, message, app.connection->streaming);
+}
+
+static inline cl_int ask_for(struct message *message, struct request *request)
+{
+    return app.connection ? connection_call(app.connection, message, request) : CL_OUT_OF_RESOURCES;
+}
+
+static inline cl_int ask(struct message *message)
+{
+    return ask_for(message, &(struct request){0});
+}
+
+/* Sends what handlers and destructors have left to be sent. */
+void send_deferred(void);
+
+/*
+ * Wait once, then stream. A signature is a hash of all that the driver's validation on a call may
+ * turn on, given the shim's own checks. Zero is a signature that is never known.
+ */
+static inline bool is_validated(uint64_t signature)
+{
+    return map_get(&app.validated, signature);
+}
+
+void note_validated(uint64_t signature);
+cl_int stream_or_ask(struct message *message, uint64_t signature);
+
+/* A streamed call's failure, if there has been one since this was last asked. */
+cl_int take_late_error(void);
+
+/* receive.c */
+void connection_receive(struct connection *connection, const struct message *message);
+void connection_lose(struct connection *connection);
+
+/* silence.c. Acts on how long the app's worker has been silent. It never sends on the connection.
+ */
+void connection_check_silence(struct connection *connection);
+/* The host's word on the worker of that location, which the app may have left since. */
+void connection_worker_ended(struct bytes location_note);

@@ -1,0 +1,48 @@
+/*
+ * A worker that does not answer over the network.
+ *
+ * From here, a dead worker looks like a cut link or a tunnel that is down, behind which the app's
+ * state is whole. So the app waits, until the host says that the worker has ended, or until the
+ * user's limit has passed.
+ */
+#include "shim/remote/connection.h"
+#include "shim/remote/supervisor.h"
+
+#define INQUIRY_INTERVAL SECOND
+/* Longer than a busy host or a lost packet delays an answer. */
+#define UNREACHABLE_AFTER (5 * SECOND)
+
+/* The worker may live, and would hold the device for nobody once the link is back. */
+static void time_out(struct connection *connection)
+{
+    connection->timed_out = true;
+    channel_break(connection->channel);
+    supervisor_report_move(buffer_bytes(&app.location_note));
+}
+
+void connection_check_silence(struct connection *connection)
+{
+    int64_t silence = connection->channel->silence;
+    if (connection != app.connection || connection->channel->broken)
+        return;
+    if (app.host_timeout && silence >= app.host_timeout) {
+        time_out(connection);
+        return;
+    }
+    if (silence >= UNREACHABLE_AFTER && !connection->unreachable)
+        complain("this app's worker at %s is unreachable. Its OpenCL calls wait until that is "
+                 "back%s.",
+                 connection->path, app.host_timeout ? ", or until its --host-timeout" : "");
+    connection->unreachable = silence >= UNREACHABLE_AFTER;
+    if (silence >= INQUIRY_INTERVAL && now() >= connection->next_inquiry) {
+        connection->next_inquiry = now() + INQUIRY_INTERVAL;
+        supervisor_report_silence();
+    }
+}
+
+void connection_worker_ended(struct bytes location_note)
+{
+    if (app.connection && app.connection->channel &&
+        bytes_equal(location_note, buffer_bytes(&app.location_note)))
+        channel_break(app.connection->channel);
+}

@@ -1,0 +1,25 @@
+/* The conversation with the app's supervisor. Unless it says otherwise, all of it is under
+ * app.lock. */
+#pragma once
+
+#include "shim/core/app.h"
+
+/*
+ * Takes the welcome, and leaves the `connect` that says where the app is to live in `location`,
+ * which points into `storage`. The limits of a pool go to `pool`, if that is set.
+ */
+bool supervisor_enrol(struct answers *pool, struct buffer *storage, struct message *location,
+                      struct buffer *problem);
+/* Has the supervisor move the app, and waits for that. Called with no lock held. */
+void supervisor_ask_to_move(void);
+/* `left` is the note of a location that holds a copy of the app, but is not its home. */
+void supervisor_report_move(struct bytes left);
+/* Passes on what the app's host says about a drain. */
+void supervisor_forward(struct bytes notice);
+/* Has the app's host asked whether the worker has ended. A yes comes to the control socket. */
+void supervisor_report_silence(void);
+/* For a checkpoint: closes every socket, waits until the FIFO `wake` ends, and enrols again. */
+void supervisor_detach(const char *wake);
+
+/* fallback.c. Starts Python in location of a supervisor, and returns the socket to it, or -1. */
+int fallback_start(void);
