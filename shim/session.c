@@ -3,74 +3,19 @@
 #include <unistd.h>
 
 #include "crane/base/private.h"
+#include "shim/cl/entry.h"
 #include "shim/cl/platform.h"
 #include "shim/core/trace.h"
+#include "shim/migration/control.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/supervisor.h"
-
-#define BLANK_APP                                                                                  \
-    {                                                                                              \
-        .lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP,                                           \
-        .supervisor_lock = PTHREAD_MUTEX_INITIALIZER,                                              \
-        .loan_lock = PTHREAD_MUTEX_INITIALIZER,                                                    \
-        .callback_due = PTHREAD_COND_INITIALIZER,                                                  \
-        .supervisor = -1,                                                                          \
-        .control_listener = -1,                                                                    \
-        .trace = -1,                                                                               \
-    }
 
 /* Long enough for a worker to load every driver on a busy machine. */
 #define START_TIMEOUT (120 * SECOND)
 
-struct app app = BLANK_APP;
-
-static void replace_socket(int from, int to)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(app.connection_sockets); i++) {
-        if (atomic_compare_exchange_strong(&app.connection_sockets[i], &(int){from + 1}, to + 1))
-            return;
-    }
-}
-
-void session_close_on_fork(int socket)
-{
-    replace_socket(-1, socket);
-}
-
-void session_forget_socket(int socket)
-{
-    replace_socket(socket, -1);
-}
-
-static void close_if_shared(int fd)
-{
-    if (fd >= 0 && !private_is_separate())
-        close(fd);
-}
-
-/*
- * The parent's handles mean nothing here. If the child uses OpenCL, it is an app of its own. It
- * must not keep the parent's sockets open, or nobody would notice the parent's end. It has them
- * only where the kernel gave the parent no private table.
- *
- * The fork does not wait for the lock: a driver inside the app may fork while that is held.
- */
-static void after_fork_in_child(void)
-{
-    close_if_shared(app.supervisor);
-    close_if_shared(app.control_listener);
-    close_if_shared(app.trace);
-    for (size_t i = 0; i < ARRAY_SIZE(app.connection_sockets); i++)
-        close_if_shared(app.connection_sockets[i] - 1);
-    /* Still reachable, so that a leak checker does not blame the child. */
-    static volatile struct app inherited __attribute__((used));
-    inherited = app;
-    app = (struct app)BLANK_APP;
-}
-
 static void watch_forks(void)
 {
-    pthread_atfork(NULL, NULL, after_fork_in_child);
+    pthread_atfork(NULL, NULL, app_reset_in_child);
 }
 
 static cl_uint take_devices(struct connection *connection, struct bytes selector,
@@ -121,7 +66,7 @@ static bool connect_app(struct buffer *problem)
 }
 
 /* This drops the lock to wait for replies, so other threads are kept out by the gate. */
-void session_start(void)
+static void session_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     AUTO_BUFFER(problem);
@@ -141,6 +86,8 @@ void session_start(void)
     }
     gate_open();
 }
+
+void (*const on_first_call)(void) = session_start;
 
 /* Over a network, the process must last until the message is out. A move could close the
  * connection. */

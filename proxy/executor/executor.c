@@ -1,53 +1,17 @@
 /* The executor's life, and the dispatch of messages. */
+#include "proxy/executor/executor.h"
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/event.h"
+#include "proxy/executor/cl/output.h"
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/transfer.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/device.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/migration/baseline.h"
+#include "proxy/executor/migration/scan.h"
+#include "proxy/executor/migration/spill.h"
 #include "proxy/executor/server.h"
-
-void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value)
-{
-    if (tag)
-        client->deliver(client, &(struct message){OP_ANSWER, tag, .answer = {key, value}},
-                        SEND_HELD);
-}
-
-void send_reply(struct client *client, uint64_t tag, struct reply_fields fields)
-{
-    if (tag)
-        client->deliver(client, &(struct message){OP_REPLY, tag, .reply = fields}, SEND_NOW);
-    else if (fields.status)
-        client->deliver(client, &(struct message){OP_FAILED, .failed = {fields.status}}, SEND_NOW);
-}
-
-struct job *reply(struct client *client, const struct message *message, cl_int status)
-{
-    if (message->tag || status)
-        send_reply(client, message->tag, (struct reply_fields){.status = status});
-    return NULL;
-}
-
-void *job_new(struct client *client, const struct message *message, size_t size, void *subject,
-              void (*wait)(struct job *), void (*end)(struct job *))
-{
-    struct job *job = calloc(1, size);
-    if (!job)
-        return reply(client, message, CL_OUT_OF_HOST_MEMORY);
-    *job = (struct job){client, message->tag, CL_SUCCESS, subject, wait, end};
-    if (subject)
-        job->subject->references++;
-    client->executor->jobs++;
-    return job;
-}
-
-void executor_step_out(struct executor *executor)
-{
-    executor->jobs++;
-    pthread_mutex_unlock(&executor->lock);
-}
-
-void executor_step_in(struct executor *executor)
-{
-    pthread_mutex_lock(&executor->lock);
-    executor->jobs--;
-}
 
 static void wait_job(struct job *job)
 {
@@ -123,20 +87,6 @@ static void poll_client(struct client *client)
     pthread_mutex_unlock(&executor->lock);
 }
 
-void executor_nudge_owner(struct executor *executor)
-{
-    pthread_mutex_lock(&executor->owner_lock);
-    if (executor->owner)
-        executor->owner->nudge(executor->owner);
-    pthread_mutex_unlock(&executor->owner_lock);
-}
-
-void executor_request_sweep(struct executor *executor)
-{
-    if (!atomic_exchange(&executor->sweep_wanted, true))
-        executor_nudge_owner(executor);
-}
-
 static void set_owner(struct executor *executor, struct client *owner)
 {
     pthread_mutex_lock(&executor->owner_lock);
@@ -194,6 +144,14 @@ struct job *run_pong(struct client *client, const struct message *message)
     return reply(client, message, CL_SUCCESS);
 }
 
+static void forget(struct executor *executor, const struct object *object)
+{
+    if (object->kind == KIND_CONTEXT)
+        drop_scanners(executor, NULL, (const struct context *)object);
+    else if (object->kind == KIND_MEMORY)
+        drop_baselines(executor, (const struct memory *)object);
+}
+
 static struct executor *create(const char *name, const char *libraries, const char *restriction)
 {
     struct executor *executor = malloc(sizeof(*executor));
@@ -206,25 +164,10 @@ static struct executor *create(const char *name, const char *libraries, const ch
         .name = strdup(name),
         .listener = -1,
         .spill_file = -1,
+        .forget = forget,
     };
     load_drivers(executor, libraries, restriction);
     return executor;
-}
-
-void executor_unref(struct executor *executor)
-{
-    if (atomic_fetch_sub(&executor->references, 1) > 1)
-        return;
-    take_callbacks(executor);
-    free_devices(executor);
-    map_free(&executor->objects);
-    map_free(&executor->events);
-    map_free(&executor->failures);
-    buffer_free(&executor->waits);
-    buffer_free(&executor->ended);
-    buffer_free(&executor->notice);
-    free(executor->name);
-    free(executor);
 }
 
 /* Gives the device back at once. Visitors that are still connected find nothing to work on. */

@@ -9,7 +9,9 @@
 
 #include "crane/base/headroom.h"
 #include "crane/wire/transport/local.h"
+#include "proxy/executor/core/client.h"
 #include "proxy/executor/core/outbox.h"
+#include "proxy/executor/executor.h"
 
 struct connection {
     struct client client;

@@ -4,6 +4,10 @@
 #include "crane/wire/bindings.h"
 #include "crane/wire/transport/bridge.h"
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/output.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/executor.h"
+#include "proxy/executor/migration/spill.h"
 #include "proxy/executor/server.h"
 
 EXPORTED struct executor *worker_create(const char *name, const char *libraries,

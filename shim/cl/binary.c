@@ -1,4 +1,6 @@
-/* Program binaries, to the app and from it. One that is not an envelope is foreign: a driver's. */
+#include "shim/cl/binary.h"
+
+#include "shim/cl/build.h"
 #include "shim/cl/envelope.h"
 #include "shim/cl/program.h"
 #include "shim/remote/connection.h"

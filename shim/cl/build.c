@@ -1,5 +1,8 @@
-/* Building, compiling and linking. Each writes a recipe, and has the executor follow it. */
+#include "shim/cl/build.h"
+
+#include "shim/cl/binary.h"
 #include "shim/cl/envelope.h"
+#include "shim/cl/function.h"
 #include "shim/cl/includes/includes.h"
 #include "shim/cl/kernel.h"
 #include "shim/queue/callback.h"

@@ -1,6 +1,7 @@
 #include "shim/cl/context.h"
 
 #include "shim/queue/callback.h"
+#include "shim/remote/validation.h"
 
 typedef void(CL_CALLBACK *notify_fn)(const char *, const void *, size_t, void *);
 

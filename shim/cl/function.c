@@ -1,3 +1,5 @@
+#include "shim/cl/function.h"
+
 #include "shim/cl/kernel.h"
 #include "shim/remote/connection.h"
 

@@ -1,5 +1,8 @@
+#include "shim/cl/image.h"
+
 #include "shim/cl/memory.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/validation.h"
 
 static size_t channel_count(cl_channel_order order)
 {

@@ -1,5 +1,7 @@
 #include "shim/cl/kernel.h"
 
+#include "shim/cl/function.h"
+#include "shim/cl/launch.h"
 #include "shim/remote/connection.h"
 
 static void destroy_kernel(struct object *object)

@@ -1,7 +1,10 @@
-/* Kernel arguments and launches: the calls that apps make most. */
+#include "shim/cl/launch.h"
+
+#include "shim/cl/function.h"
 #include "shim/cl/kernel.h"
 #include "shim/cl/memory.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/validation.h"
 
 /* No device takes more than a few KiB of arguments. */
 #define MAX_VALUE_SIZE ((size_t)1 << 20)

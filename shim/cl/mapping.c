@@ -1,10 +1,10 @@
-/*
- * Mapped memory belongs to the app's process, so a mapping keeps its address across a move. To the
- * executor a map is a read, and an unmap a write.
- */
+#include "shim/cl/mapping.h"
+
 #include <sys/mman.h>
 
+#include "shim/cl/image.h"
 #include "shim/cl/memory.h"
+#include "shim/cl/transfer.h"
 #include "shim/remote/connection.h"
 
 #define MAP_WRITES (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION)

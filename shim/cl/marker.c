@@ -1,4 +1,5 @@
 /* Commands that only order other commands. */
+#include "shim/cl/entry.h"
 #include "shim/queue/command.h"
 
 static cl_int enqueue_marker(cl_command_queue queue, bool barrier, cl_uint wait_count,

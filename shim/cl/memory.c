@@ -1,8 +1,11 @@
 #include "shim/cl/memory.h"
 
+#include "shim/cl/mapping.h"
 #include "shim/queue/callback.h"
+#include "shim/queue/command.h"
 #include "shim/queue/segment.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/validation.h"
 
 /*
  * An allocation of this size may well fail, so it always waits for the driver's validation. So does

@@ -2,29 +2,9 @@
  */
 #pragma once
 
+#include "shim/cl/context.h"
 #include "shim/queue/command.h"
-
-struct _cl_mem {
-    struct object object;
-    cl_context context;
-    cl_mem parent; /* whose storage this one is a view of */
-    cl_mem root;   /* owns the storage; may be this one */
-    cl_mem_object_type type;
-    cl_mem_flags flags;
-    size_t size, offset;
-    bool has_properties, outlasted;
-    bool untried; /* a large root that the driver has yet to accept a command on */
-    struct list destructors;
-
-    /* A buffer has pixels of one byte, and the extent {size, 1, 1}. */
-    cl_image_format format;
-    size_t pixel_size, extent[3];
-    size_t pitch[2]; /* from one y to the next, and one z to the next, in host memory */
-
-    char *host;   /* with CL_MEM_USE_HOST_PTR */
-    char *shadow; /* otherwise, what mappings point into */
-    struct list mappings;
-};
+#include "shim/queue/operand.h"
 
 static inline bool is_image(cl_mem memory)
 {
@@ -51,18 +31,3 @@ struct rect {
 };
 
 cl_int check_rect(struct rect *rect);
-
-/* transfer.c. Turns a command into a read or a write of a box, with `host` as its other side. */
-void set_transfer(struct command *command, enum opcode op, cl_mem memory, const size_t *origin,
-                  const size_t *region, struct host_box host);
-bool host_may(cl_mem memory, enum opcode op);
-
-/* image.c. Host memory that holds a region of an image, with the given pitches or packed. */
-cl_int image_host_box(cl_mem image, const void *start, const size_t *region, size_t row_pitch,
-                      size_t slice_pitch, struct host_box *box);
-
-size_t image_slice_pitch(cl_mem image);
-
-/* mapping.c */
-void free_mappings(cl_mem memory);
-cl_uint mapping_count(cl_mem memory);

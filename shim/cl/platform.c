@@ -2,12 +2,10 @@
 
 #include "shim/remote/connection.h"
 
-/* These are static because a loader keeps them across a fork. */
+/* Static, because a loader keeps it across a fork. */
 struct _cl_platform_id {
     const cl_icd_dispatch *dispatch;
 } the_platform = {&dispatch_table};
-
-static struct _cl_device_id devices[MAX_DEVICES];
 
 void platform_start(cl_uint device_count, const struct answers *pool)
 {
@@ -17,7 +15,7 @@ void platform_start(cl_uint device_count, const struct answers *pool)
         answers_put(&app.capabilities, key, value);
 
     for (cl_uint i = 0; i < device_count; i++) {
-        cl_device_id device = &devices[i];
+        cl_device_id device = device_at(i);
         *device = (struct _cl_device_id){{&dispatch_table, KIND_DEVICE, 1, 1}, .index = i};
         device->max_work_group = device_number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
         value = answers_get(&app.capabilities, answer_key(CL_DEVICE_MAX_WORK_ITEM_SIZES, i));
@@ -43,15 +41,11 @@ bool platform_learn(struct bytes packets)
             return false;
     }
     for (cl_uint i = 0; i < app.device_count; i++) {
-        devices[i].local_memory_limit = device_number(&devices[i], CRANE_LOCAL_MEMORY_LIMIT);
-        devices[i].first_unchecked_build = device_number(&devices[i], CRANE_FIRST_UNCHECKED_BUILD);
+        device_at(i)->local_memory_limit = device_number(device_at(i), CRANE_LOCAL_MEMORY_LIMIT);
+        device_at(i)->first_unchecked_build =
+            device_number(device_at(i), CRANE_FIRST_UNCHECKED_BUILD);
     }
     return true;
-}
-
-cl_device_id device_at(cl_uint index)
-{
-    return &devices[index];
 }
 
 bool device_list_has(const struct device_list *list, cl_device_id device)
@@ -91,9 +85,9 @@ cl_int devices_of_type(cl_device_type type, struct device_list *list)
     if (!(type & known))
         return CL_INVALID_DEVICE_TYPE;
     for (cl_uint i = 0; i < app.device_count; i++) {
-        cl_device_type own = device_number(&devices[i], CL_DEVICE_TYPE) & ~CL_DEVICE_TYPE_DEFAULT;
+        cl_device_type own = device_number(device_at(i), CL_DEVICE_TYPE) & ~CL_DEVICE_TYPE_DEFAULT;
         if (type & (i ? own : own | CL_DEVICE_TYPE_DEFAULT))
-            device_list_add(list, &devices[i]);
+            device_list_add(list, device_at(i));
     }
     return list->count ? CL_SUCCESS : CL_DEVICE_NOT_FOUND;
 }

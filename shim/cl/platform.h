@@ -1,23 +1,8 @@
-/* The one platform that the app sees, and its devices. They keep their first answers for life. */
+/* The one platform that the app sees, and lists of its devices. */
 #pragma once
 
-#include "shim/core/object.h"
-
-struct device_clock {
-    cl_ulong offset, floor, latest;
-    int64_t latest_at;
-    bool restarted;
-};
-
-struct _cl_device_id {
-    struct object object;
-    cl_uint index;
-    size_t max_work_group, max_work_items[3];
-    size_t local_memory_limit;      /* zero if the driver can be left to check */
-    uint64_t first_unchecked_build; /* zero unless the app has gone, unforced, to a narrower one */
-    size_t work_group_limits[2];    /* what it runs: without a required size, and with one */
-    struct device_clock clock;
-};
+#include "shim/cl/entry.h"
+#include "shim/core/device.h"
 
 /* Up to MAX_DEVICES of them, each at most once. */
 struct device_list {
@@ -31,13 +16,7 @@ extern struct _cl_platform_id the_platform;
 void platform_start(cl_uint device_count, const struct answers *pool);
 /* Takes the answers that come with a commit. They are Crane's own, which the app cannot read. */
 bool platform_learn(struct bytes packets);
-cl_device_id device_at(cl_uint index);
 cl_int devices_of_type(cl_device_type type, struct device_list *list);
-
-static inline uint64_t device_number(cl_device_id device, cl_uint param)
-{
-    return answers_number(&app.capabilities, answer_key(param, device->index));
-}
 
 /* Records something that the app was told or allowed, under a key that is not in the map yet. */
 void record_keep(struct map *records, uint64_t key, uint64_t id, const struct message *message);

@@ -1,5 +1,7 @@
 #include "shim/cl/program.h"
 
+#include "shim/cl/binary.h"
+
 static void destroy_program(struct object *object)
 {
     cl_program program = (cl_program)object;

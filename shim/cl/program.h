@@ -42,23 +42,3 @@ struct build *program_executable(cl_program program);
 /* The names of a build's kernels, with semicolons between. */
 const char *build_kernel_names(const struct build *build);
 cl_uint count_kernel_names(const char *names);
-
-/* build.c */
-struct build *build_new(cl_context context, cl_device_id device, const char *options);
-cl_int build_set_recipe(struct build *build, struct recipe_fields recipe);
-/* Has the executor follow the build's recipe. `fields` may add inputs or a native binary. */
-cl_int build_run(struct build *build, struct build_fields fields);
-/* Adds a packet with the device and the recipe of each build that the executor has. */
-void list_builds(struct buffer *packets);
-/* Brackets anything that waits for a compiler, which a pause must not. */
-void compiler_enter(void);
-void compiler_leave(void);
-
-/* binary.c */
-/* Says so, once in a process, if the build holds a binary that ties the app to its driver. */
-void warn_of_foreign_binary(const struct build *build);
-cl_int info_binary_sizes(struct info info, cl_program program);
-cl_int info_binaries(struct info info, cl_program program);
-
-/* function.c */
-void free_functions(struct build *build);

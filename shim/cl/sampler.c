@@ -1,4 +1,5 @@
 #include "shim/cl/context.h"
+#include "shim/remote/validation.h"
 
 struct _cl_sampler {
     struct object object;

@@ -1,4 +1,6 @@
-/* Reads and writes. The shim touches the app's memory for these, so its checks are final. */
+#include "shim/cl/transfer.h"
+
+#include "shim/cl/image.h"
 #include "shim/cl/memory.h"
 
 bool host_may(cl_mem memory, enum opcode op)

@@ -48,7 +48,7 @@ struct app {
     bool supervisor_hears_silence; /* one of the first release would hang up at such a message */
     int64_t host_timeout;          /* zero for none */
 
-    /* session.c */
+    /* session.c and app.c */
     bool started;
     _Atomic int connection_sockets[4]; /* each plus one. The lock does not guard these */
     uint64_t migrate_every, calls;
@@ -126,15 +126,6 @@ static inline void announce_change(void)
     futex_wake_all(&app.changes);
 }
 
-/* call.c. Drops the lock, and may return early. False once the deadline has passed. */
-bool await_change(int64_t deadline);
-
-/* session.c */
-void session_start(void);
-void session_close_on_fork(int socket);
-void session_forget_socket(int socket);
-
-/* control.c */
-bool control_start(void);
-/* Returns once every controller but the caller has gone. Drops the lock. */
-void control_stop(void);
+void app_reset_in_child(void);
+void app_close_on_fork(int socket);
+void app_forget_socket(int socket);

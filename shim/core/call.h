@@ -1,5 +1,5 @@
 /*
- * The way into and out of every OpenCL call: the lock, and the gate that a move closes.
+ * A thread's OpenCL call: the lock, its signals, and the gate that a move closes.
  *
  * A call that has passed the gate is busy, and a pause waits for it. It may wait for the executor,
  * because whatever has been sent can finish without the app's help. Any other wait is call_idle.
@@ -11,7 +11,20 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "shim/core/app.h"
+
+/* This thread's calls. There is more than one when a signal handler has interrupted the first. */
+struct caller {
+    unsigned depth;
+    unsigned busy;       /* its share of app.busy */
+    bool starting;       /* in session_start, which nobody else can finish */
+    unsigned locked_out; /* the depth of calls that cannot have the lock, or zero */
+    int64_t deferred_at; /* zero unless signals are deferred */
+    sigset_t mask;       /* the app's, while they are */
+    int *errno_at;
+};
 
 struct call {
     const char *name;
@@ -22,28 +35,8 @@ struct call {
     bool refused;
 };
 
-void call_enter(struct call *call);
-void call_leave(struct call *call);
-
-/* What a refused call returns. A release succeeds, and leaves its object to the process's end. */
-cl_int call_refusal(const struct call *call);
-
-/* A function that returns an object has a parameter of this name, which hides the constant. */
-enum {
-    errcode
-};
-
-/* The caller must not touch the app's state if the call is refused. */
-#define ENTER_CALL()                                                                               \
-    __attribute__((cleanup(call_leave))) struct call call = {__func__};                            \
-    call_enter(&call)
-
-#define API_CALL()                                                                                 \
-    ENTER_CALL();                                                                                  \
-    if (call.refused)                                                                              \
-    return _Generic(errcode,                                                                       \
-        cl_int *: fail((cl_int *)errcode, call_refusal(&call)),                                    \
-        default: call_refusal(&call))
+struct caller *this_caller(void);
+void admit_signals(struct caller *self);
 
 /* Blocks signals until call_unlock. Outside a call it does nothing. */
 void call_defer_signals(void);
@@ -60,9 +53,37 @@ bool call_is_nested(void);
 /* Waits for a change or the deadline, and then for the gate. A move may happen meanwhile. */
 void call_idle(int64_t deadline);
 
+/* Drops the lock, and may return early. False once the deadline has passed. */
+bool await_change(int64_t deadline);
+
 /* False once the pause's lease has run out, whether or not anybody has noticed yet. */
 bool gate_is_closed(void);
 void gate_open(void);
+
+static inline bool caller_unlock(struct caller *self)
+{
+    pthread_mutex_unlock(&app.lock);
+    if (!self->deferred_at)
+        return false;
+    admit_signals(self);
+    return true;
+}
+
+/* A pause waits for an interrupted call, so its handler's calls must not wait for the pause. */
+static inline void pass_gate(struct caller *self)
+{
+    while ((gate_is_closed() || (!app.connection && app.device_count)) && !self->busy)
+        await_change(app.closed_until ? app.closed_until : NEVER);
+    app.busy++;
+    self->busy++;
+}
+
+static inline void step_out(struct caller *self)
+{
+    self->busy--;
+    if (!--app.busy && app.closed_until)
+        announce_change();
+}
 
 static inline void *fail(cl_int *errcode, cl_int status)
 {

@@ -1,7 +1,5 @@
 #include "shim/core/object.h"
 
-#include "shim/remote/connection.h"
-
 /* An app that is at its limit can still wait for its commands, and read its results. */
 #define SPARE_EVENTS 65536
 
@@ -123,12 +121,6 @@ cl_int object_record(struct object *object, const struct message *message)
     object->record = record_new(object->id, message);
     return object->record && map_put(&app.by_id, object->id, object) ? CL_SUCCESS
                                                                      : CL_OUT_OF_HOST_MEMORY;
-}
-
-cl_int object_create(struct object *object, struct message *message)
-{
-    cl_int status = ask(message);
-    return status ? status : object_record(object, message);
 }
 
 size_t properties_length(const void *properties)

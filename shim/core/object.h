@@ -67,8 +67,6 @@ struct record *record_new(uint64_t id, const struct message *message);
 void record_free(struct record *record);
 /* The executor has made the object from `message`. */
 cl_int object_record(struct object *object, const struct message *message);
-/* Has the executor make the object, waits for its validation, and records it. */
-cl_int object_create(struct object *object, struct message *message);
 
 /* The length of a list of pairs, with its terminating zero. */
 size_t properties_length(const void *properties);

@@ -1,20 +1,20 @@
-/*
- * The control socket, through which a migrator reads the records, pauses the app and commits.
- *
- * The shim alone decides where the app lives, and trusts no migrator to finish: all that one has
- * asked for is undone when it hangs up or falls silent.
- */
+#include "shim/migration/control.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include "crane/wire/transport/local.h"
+#include "shim/cl/build.h"
 #include "shim/cl/program.h"
+#include "shim/core/call.h"
 #include "shim/core/trace.h"
+#include "shim/migration/detach.h"
 #include "shim/queue/clock.h"
 #include "shim/queue/queue.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/silence.h"
 #include "shim/remote/supervisor.h"
 
 #define LEASE (3 * SECOND)
@@ -384,7 +384,7 @@ static void serve_controller(int socket, int shortage)
     }
     private_close(controller.socket);
     if (controller.wake) {
-        supervisor_detach(controller.wake);
+        detach(controller.wake);
         free(controller.wake);
         app.moving = false;
     }

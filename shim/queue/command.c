@@ -1,10 +1,12 @@
 #include "shim/queue/command.h"
 
-#include "shim/cl/memory.h"
 #include "shim/core/trace.h"
+#include "shim/queue/hold.h"
+#include "shim/queue/operand.h"
 #include "shim/queue/reads.h"
 #include "shim/queue/segment.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/validation.h"
 
 /* From here on a transfer gains more from saving a copy than it loses by a round trip. */
 #define EAGER_SIZE (2 * PIECE_SIZE)
@@ -35,37 +37,6 @@ cl_int command_begin(struct command *command, cl_command_queue queue, cl_command
         queue->waits_elsewhere |= waits[i]->queue != queue;
     }
     return CL_SUCCESS;
-}
-
-void visit_operands(const struct message *message, void (*visit)(void *context, void *object),
-                    void *context)
-{
-    switch (message->op) {
-    case OP_LAUNCH:
-        for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
-            struct argument_words argument = argument_at(message->launch.arguments, i);
-            if (argument.kind != ARGUMENT_VALUE && argument.kind != ARGUMENT_LOCAL)
-                visit(context, map_get(&app.by_id, argument.value));
-        }
-        break;
-    case OP_READ:
-    case OP_WRITE:
-        visit(context, map_get(&app.by_id, message->read.memory));
-        break;
-    case OP_COPY:
-        visit(context, map_get(&app.by_id, message->copy.source));
-        visit(context, map_get(&app.by_id, message->copy.target));
-        break;
-    case OP_FILL:
-        visit(context, map_get(&app.by_id, message->fill.memory));
-        break;
-    case OP_PLACE_MEMORY:
-        for (size_t i = 0; i < word_count(message->place_memory.memories); i++)
-            visit(context, map_get(&app.by_id, word_at(message->place_memory.memories, i)));
-        break;
-    default:
-        break;
-    }
 }
 
 static void mark_tried(void *unused, void *object)

@@ -44,10 +44,6 @@ cl_event command_new_event(const struct command *command);
 /* Waits for its wait list, and for the earlier commands of a queue that is in order. */
 void command_await_turn(const struct command *command);
 
-/* Visits each memory object and sampler that a command names, or NULL for one that is gone. */
-void visit_operands(const struct message *message, void (*visit)(void *context, void *object),
-                    void *context);
-
 static inline bool command_is_barrier(const struct command *command)
 {
     return command->message.op == OP_MARKER && command->message.marker.barrier;
@@ -64,10 +60,6 @@ cl_int send_write(struct message *message, const struct host_box *host, struct r
 /* Destructors may run in the middle of a send, so queue_outlast leaves its marker for this. */
 void send_outlasting_markers(void);
 
-/* hold.c */
-bool command_must_be_held(const struct command *command);
-cl_int hold_command(const struct command *command, cl_event event);
-bool holds_command_before(cl_command_queue queue, uint64_t id);
-/* The event has been sent, or has ended. This sends nothing, so it is safe anywhere. */
-void unblock_dependants(cl_event event);
-void release_held_commands(void);
+/* Keeps the queue and `object` alive until all that has been sent has finished. It does not wait.
+ */
+void queue_outlast(cl_command_queue queue, struct object *object);

@@ -44,6 +44,7 @@ static inline bool event_is_withheld(cl_event event)
 
 /* Its command is about to be sent. Returns false when out of memory. */
 bool event_sending(cl_event event);
+void event_set_status(cl_event event, cl_int status);
 void event_end(cl_event event, cl_int status);
 void event_reported(cl_event event, cl_int status, struct bytes times);
 void fail_unreported_events(cl_int status);

@@ -1,8 +1,7 @@
-/*
- * Commands that wait, however indirectly, for an unset user event. They stay here until it is set,
- * so that an executor never has work that it cannot finish, and a move need not wait for the app.
- */
+#include "shim/queue/hold.h"
+
 #include "shim/queue/command.h"
+#include "shim/queue/operand.h"
 #include "shim/remote/connection.h"
 
 struct held {

@@ -1,7 +1,8 @@
+/* Queues, and waiting for them. */
 #pragma once
 
 #include "crane/wire/channel.h"
-#include "shim/cl/context.h"
+#include "shim/core/object.h"
 
 struct _cl_command_queue {
     struct object object;
@@ -37,7 +38,3 @@ cl_int finish_all_queues(int64_t deadline);
 
 /* After a blocking call: waits for the callbacks of all that its commands may have waited for. */
 void queue_await_callbacks(cl_command_queue queue);
-
-/* Keeps the queue and `object` alive until all that has been sent has finished. It does not wait.
- */
-void queue_outlast(cl_command_queue queue, struct object *object);

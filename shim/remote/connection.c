@@ -8,9 +8,10 @@
 #include "crane/wire/transport/local.h"
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
-#include "shim/queue/command.h"
+#include "shim/remote/handlers.h"
+#include "shim/remote/receive.h"
+#include "shim/remote/silence.h"
 
-#define MAX_VALIDATED 65536
 #define ROOM_PATIENCE (200 * MILLISECOND)
 #define MAX_QUICK_WRITE ((size_t)16 << 10)
 
@@ -189,7 +190,7 @@ static bool open_route(struct connection *connection, const struct connect_field
     }
     if (!connection->channel)
         return false;
-    session_close_on_fork(connection->channel->socket);
+    app_close_on_fork(connection->channel->socket);
     connection->channel->stalled = await_room;
     connection->channel->stalled_context = connection;
     return true;
@@ -198,7 +199,7 @@ static bool open_route(struct connection *connection, const struct connect_field
 static void free_connection(struct connection *connection)
 {
     if (connection->channel) {
-        session_forget_socket(connection->channel->socket);
+        app_forget_socket(connection->channel->socket);
         channel_close(connection->channel);
     }
     if (connection->client.executor) {
@@ -438,7 +439,7 @@ void send_deferred(void)
     bool releases = app.connection && !app.closed_until;
     /* Sending may free more. */
     while ((releases && app.released.size) || app.outlasting.first) {
-        send_outlasting_markers();
+        remote_handlers.send_markers();
         if (!releases || !app.released.size)
             continue;
         struct buffer ids = app.released;
@@ -446,29 +447,4 @@ void send_deferred(void)
         stream(&(struct message){OP_RELEASE, .release = {buffer_bytes(&ids)}});
         buffer_free(&ids);
     }
-}
-
-void note_validated(uint64_t signature)
-{
-    if (app.validated.count >= MAX_VALIDATED)
-        map_free(&app.validated);
-    if (app.streams)
-        map_put(&app.validated, signature, &app);
-}
-
-cl_int stream_or_ask(struct message *message, uint64_t signature)
-{
-    if (is_validated(signature))
-        return stream(message);
-    cl_int status = ask(message);
-    if (!status)
-        note_validated(signature);
-    return status;
-}
-
-cl_int take_late_error(void)
-{
-    cl_int status = app.lost ? CL_OUT_OF_RESOURCES : app.late_error;
-    app.late_error = CL_SUCCESS;
-    return status;
 }

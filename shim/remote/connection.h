@@ -1,8 +1,8 @@
-/* The way to an executor, by any route, and the rule for when a call must wait for its validation.
+/* The way to an executor, by any route.
  */
 #pragma once
 
-#include "proxy/executor/executor.h"
+#include "proxy/executor/core/api.h"
 #include "shim/core/app.h"
 
 struct connection {
@@ -93,28 +93,3 @@ static inline cl_int ask(struct message *message)
 
 /* Sends what handlers and destructors have left to be sent. */
 void send_deferred(void);
-
-/*
- * Wait once, then stream. A signature is a hash of all that the driver's validation on a call may
- * turn on, given the shim's own checks. Zero is a signature that is never known.
- */
-static inline bool is_validated(uint64_t signature)
-{
-    return map_get(&app.validated, signature);
-}
-
-void note_validated(uint64_t signature);
-cl_int stream_or_ask(struct message *message, uint64_t signature);
-
-/* A streamed call's failure, if there has been one since this was last asked. */
-cl_int take_late_error(void);
-
-/* receive.c */
-void connection_receive(struct connection *connection, const struct message *message);
-void connection_lose(struct connection *connection);
-
-/* silence.c. Acts on how long the app's worker has been silent. It never sends on the connection.
- */
-void connection_check_silence(struct connection *connection);
-/* The host's word on the worker of that location, which the app may have left since. */
-void connection_worker_ended(struct bytes location_note);

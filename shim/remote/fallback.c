@@ -1,5 +1,5 @@
-/* An app under `crane env` has no supervisor, and any other may lose its own. This starts Python.
- */
+#include "shim/remote/fallback.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "crane/wire/transport/local.h"
+#include "shim/core/app.h"
 #include "shim/remote/supervisor.h"
 
 #define STACK_SIZE ((size_t)256 << 10)

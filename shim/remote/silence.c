@@ -1,10 +1,5 @@
-/*
- * A worker that does not answer over the network.
- *
- * From here, a dead worker looks like a cut link or a tunnel that is down, behind which the app's
- * state is whole. So the app waits, until the host says that the worker has ended, or until the
- * user's limit has passed.
- */
+#include "shim/remote/silence.h"
+
 #include "shim/remote/connection.h"
 #include "shim/remote/supervisor.h"
 

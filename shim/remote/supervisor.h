@@ -18,8 +18,3 @@ void supervisor_report_move(struct bytes left);
 void supervisor_forward(struct bytes notice);
 /* Has the app's host asked whether the worker has ended. A yes comes to the control socket. */
 void supervisor_report_silence(void);
-/* For a checkpoint: closes every socket, waits until the FIFO `wake` ends, and enrols again. */
-void supervisor_detach(const char *wake);
-
-/* fallback.c. Starts Python in location of a supervisor, and returns the socket to it, or -1. */
-int fallback_start(void);

@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 
 #include "proxy/executor/cl/opencl3.h"
+#include "proxy/executor/core/client.h"
 #include "queries.h"
 
 /* OpenCL 2.x requires SVM, and 3.1 requires more than Crane carries. 3.0 lets both be absent. */

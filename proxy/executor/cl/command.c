@@ -1,6 +1,11 @@
 /* What all commands share, and those that need nothing from the host. */
 #include "proxy/executor/cl/command.h"
 
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
+
 static cl_int resolve_waits(struct executor *executor, const struct queue *queue, struct bytes ids)
 {
     buffer_clear(&executor->waits);

@@ -1,10 +1,15 @@
 /* Contexts, queues and samplers. */
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/device.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
 
 static void destroy_context(struct executor *executor, struct object *object)
 {
+    (void)executor;
     struct context *context = (struct context *)object;
-    drop_scanners(executor, NULL, context);
     pinned_trim(context);
     if (context->own_queue)
         CL(clReleaseCommandQueue, context->own_queue);

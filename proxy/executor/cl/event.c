@@ -1,12 +1,10 @@
-/* The app's waits, and events that it wants to hear of unasked. */
-#include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/event.h"
 
-struct watch {
-    struct node node;
-    struct executor *executor;
-    uint64_t event;
-    bool succeeded;
-};
+#include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
 
 void take_callbacks(struct executor *executor)
 {

@@ -1,5 +1,7 @@
 /* Kernels: their signatures, arguments and launches. */
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
 
 #define ARG_INFO(kernel, index, param, result)                                                     \
     CL(clGetKernelArgInfo, kernel, index, param, sizeof(result), &(result), NULL)

@@ -1,8 +1,8 @@
-/*
- * Buffers and images. Access flags are the shim's to enforce: a migrator must be able to read and
- * write all of it. Only an image keeps its kernel access, on which its format may depend.
- */
+#include "proxy/executor/cl/memory.h"
+
 #include "proxy/executor/cl/vendor.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
 
 /* An extent is the region that covers the image, so an array's layers are its last dimension. */
 static cl_image_desc describe_image(const struct memory *image, cl_mem parent)
@@ -58,7 +58,6 @@ static void destroy_memory(struct executor *executor, struct object *object)
 {
     struct memory *memory = (struct memory *)object;
     list_remove(&executor->memories, &memory->node);
-    drop_baselines(executor, memory);
     if (memory->root == memory)
         executor->device_bytes -= memory->size;
     if (memory->guard)

@@ -1,7 +1,5 @@
-/*
- * Kernels print to the worker's stdout. That is a pipe, whose bytes are sent to the app as they
- * come, ahead of any completion, and even if a kernel then crashes the worker.
- */
+#include "proxy/executor/cl/output.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -11,6 +9,7 @@
 #include <unistd.h>
 
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/core/client.h"
 
 /* For a crashed worker's last bytes to leave over a network, and the most that it stays for. */
 #define LINGER_MS 300

@@ -1,6 +1,9 @@
 #include "proxy/executor/cl/parts.h"
 
 #include "proxy/executor/cl/box.h"
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/wait.h"
 
 #define PARTS_IN_FLIGHT 3
 

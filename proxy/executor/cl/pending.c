@@ -1,13 +1,9 @@
-/*
- * Commands that have not been reported, and the sweep that finds and reports those that have ended.
- *
- * Each event is reported once and then forgotten: from there on the shim answers for it. Nothing
- * watches an event unless asked to. Instead, whatever ends a wait sweeps up all that has finished.
- *
- * A sweep looks only at the front of each busy queue. Out of order, a command that is known to have
- * ended is brought to the front, and the others are searched only now and then.
- */
+#include "proxy/executor/cl/pending.h"
+
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/output.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/wait.h"
 
 /* Sweep after this much, even though nobody waits, so that memory stays flat. */
 #define SWEEP_COMMANDS 256

@@ -1,6 +1,9 @@
 /* Builds: one recipe, made into one program for one device. A build never changes. */
 #include "proxy/executor/cl/macros.h"
 #include "proxy/executor/cl/vendor.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/device.h"
+#include "proxy/executor/core/object.h"
 
 /* Without this, nothing tells a kernel's pointers from its 8-byte values. */
 #define ARGUMENT_INFO "-cl-kernel-arg-info"

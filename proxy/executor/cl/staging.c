@@ -1,6 +1,8 @@
 #include "proxy/executor/cl/staging.h"
 
 #include "crane/base/headroom.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/wait.h"
 
 #define BLOCK_SIZE (4 * PART_SIZE)
 /*

@@ -1,14 +1,10 @@
-/*
- * Reads and writes. Their bytes are packed. On a discrete device they go in parts, through pinned
- * memory: to map a little of a buffer, its driver may pin as much as the whole, and keep that.
- * On a device that shares the host's memory they take one of three paths:
- *
- * - by pointer, on the direct route;
- * - eagerly, through a mapping, when the shim knows that the queue has nothing to wait for;
- * - otherwise, or if the mapping fails, through staging memory, at the cost of one more copy.
- */
+#include "proxy/executor/cl/transfer.h"
+
 #include "proxy/executor/cl/box.h"
 #include "proxy/executor/cl/parts.h"
+#include "proxy/executor/cl/pending.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
 
 _Static_assert(offsetof(struct write_fields, bytes) == sizeof(struct read_fields),
                "a write's fields start with a read's");

@@ -1,5 +1,8 @@
 /* Doubtful calls on which drivers differ, and which no ordinary message would put to the driver. */
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
 #include "proxy/executor/core/state.h"
+#include "proxy/executor/core/wait.h"
 
 struct job *run_image_info(struct client *client, const struct message *message)
 {

@@ -1,7 +1,9 @@
-/* Loading drivers, and choosing among their devices. */
+#include "proxy/executor/core/device.h"
+
 #include <dlfcn.h>
 #include <stdio.h>
 
+#include "proxy/executor/core/client.h"
 #include "proxy/executor/core/state.h"
 
 #define MAX_PLATFORMS 16

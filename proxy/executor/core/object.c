@@ -1,4 +1,6 @@
-/* The table from the shim's ids to the driver's objects. */
+#include "proxy/executor/core/object.h"
+
+#include "proxy/executor/core/client.h"
 #include "proxy/executor/core/state.h"
 
 void *object_find(const struct executor *executor, uint64_t id, enum kind kind)
@@ -38,6 +40,7 @@ void object_unref(struct executor *executor, struct object *object)
 {
     while (object && !--object->references) {
         struct object *parent = object->parent;
+        executor->forget(executor, object);
         object->destroy(executor, object);
         free(object);
         object = parent;

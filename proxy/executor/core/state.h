@@ -10,7 +10,7 @@
 #include "crane/base/map.h"
 #include "crane/base/opencl.h"
 #include "crane/base/system.h"
-#include "proxy/executor/executor.h"
+#include "proxy/executor/core/api.h"
 
 /* There is no loader in between: each of a driver's objects starts with its dispatch table. */
 #define DRIVER(object) (*(const cl_icd_dispatch *const *)(object))
@@ -124,6 +124,14 @@ struct function {
     struct argument_words *set; /* what the driver's kernel holds now */
 };
 
+/* An event for which the driver has been asked to call back. */
+struct watch {
+    struct node node;
+    struct executor *executor;
+    uint64_t event;
+    bool succeeded;
+};
+
 struct executor {
     pthread_mutex_t lock;
     _Atomic unsigned references; /* its creator, its server threads, and drivers' callbacks */
@@ -164,6 +172,9 @@ struct executor {
     int listener;
     pthread_t acceptor;
 
+    /* Lets go of what migrators keep about an object that is about to be destroyed. */
+    void (*forget)(struct executor *executor, const struct object *object);
+
     /* The worker's policy, which is never called under a lock. */
     void (*changed)(void);
     void (*ask)(const char *request, size_t size, struct buffer *reply);
@@ -182,35 +193,7 @@ struct job {
     struct job *run_##name(struct client *client, const struct message *message);
 FOR_EACH_EXECUTOR_MESSAGE(DECLARE_HANDLER)
 
-/* executor.c */
 void executor_unref(struct executor *executor);
-/*
- * A handler drops the lock between these. It keeps its client's turn, so that client sends nothing
- * meanwhile, and it counts as a job, so nothing is spilled. Sweeps and other clients do get in.
- */
-void executor_step_out(struct executor *executor);
-void executor_step_in(struct executor *executor);
-void executor_nudge_owner(struct executor *executor);
-void executor_request_sweep(struct executor *executor);
-void client_leave(struct client *client);
-void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value);
-void send_reply(struct client *client, uint64_t tag, struct reply_fields fields);
-/* Replies, or reports the failure of a streamed message. Returns no job, for a handler to return.
- */
-struct job *reply(struct client *client, const struct message *message, cl_int status);
-/* A zeroed struct of `size` bytes that starts with a job. On failure, replies and returns NULL. */
-void *job_new(struct client *client, const struct message *message, size_t size, void *subject,
-              void (*wait)(struct job *), void (*end)(struct job *));
-
-/* Sends the result of any clGet*Info as an answer. Evaluates to the driver's status. */
-#define ANSWER_INFO(client, tag, key, function, ...)                                               \
-    ({                                                                                             \
-        AUTO_BUFFER(info_);                                                                        \
-        cl_int answered_ = READ_INFO(&info_, function, __VA_ARGS__);                               \
-        if (!answered_)                                                                            \
-            send_answer(client, tag, key, buffer_bytes(&info_));                                   \
-        answered_;                                                                                 \
-    })
 
 /* Reads one into an empty buffer, with a NUL after it. */
 #define READ_INFO(buffer, function, ...)                                                           \
@@ -225,51 +208,3 @@ void *job_new(struct client *client, const struct message *message, size_t size,
         }                                                                                          \
         !read_ &&size_ ? CL(function, __VA_ARGS__, size_, (buffer)->data, NULL) : read_;           \
     })
-
-/* device.c */
-void load_drivers(struct executor *executor, const char *libraries, const char *restriction);
-void free_devices(struct executor *executor);
-/* The device that stands in for the app's device of this index, or NULL. */
-const struct device *device_for(const struct executor *executor, uint64_t index);
-
-/* Whether a bus lies between the device and the host's memory. */
-bool is_discrete(const struct device *device);
-
-/* object.c */
-void *object_find(const struct executor *executor, uint64_t id, enum kind kind);
-/* A zeroed object that is not in the table yet, or NULL. It holds a reference to `parent`. */
-void *object_new(enum kind kind, size_t size, void *parent,
-                 void (*destroy)(struct executor *, struct object *));
-/* Enters the object under `id` if `status` is success, and otherwise destroys it. */
-cl_int object_add(struct executor *executor, void *object, uint64_t id, cl_int status);
-void object_unref(struct executor *executor, struct object *object);
-void release_all_objects(struct executor *executor);
-
-/* wait.c. These need no lock. */
-cl_int await_event(cl_event event);
-/* Returns the command's own error, where a wait gives only that there was one. */
-cl_int await_result(cl_event event);
-/*
- * A command may fail while those behind it succeed, and clFinish too, so each of Crane's own is
- * asked. This gives the place for one more command's event, which is valid until the next call.
- */
-cl_event *add_event(struct buffer *events);
-/* Returns the first error among those commands, and frees the list. */
-cl_int await_results(struct buffer *events);
-cl_int event_status(cl_event event);
-cl_int finish_queue(const struct context *context, cl_command_queue queue);
-
-/* scan.c. NULL stands for any client, or any context. */
-void drop_scanners(struct executor *executor, const struct client *client,
-                   const struct context *context);
-
-/* baseline.c */
-void drop_baselines(struct executor *executor, const struct memory *memory);
-
-/* memory.c. Without its handle, an object is still a full description of itself. */
-cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void *host);
-void memory_release_handle(struct memory *memory);
-
-/* spill.c. A spill that succeeds takes the file. unspill may drop the lock. */
-bool spill(struct executor *executor, int file);
-void unspill(struct executor *executor);

@@ -1,4 +1,5 @@
-/* Waits that can be relied on. A move that began too early would lose what was still running. */
+#include "proxy/executor/core/wait.h"
+
 #include "proxy/executor/core/state.h"
 
 cl_int await_event(cl_event event)

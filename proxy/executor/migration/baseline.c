@@ -1,11 +1,9 @@
-/*
- * A baseline is the fingerprints of what a sink holds of one allocation. It lies where the scanner
- * works, on the device if that runs the kernel, so a comparison yields only the chunks that differ.
- *
- * A comparison changes nothing. The migrator notes what the sink has really stored, which is why a
- * chunk that changes after its scan, or changes back, is found again.
- */
+#include "proxy/executor/migration/baseline.h"
+
 #include "crane/base/headroom.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
 #include "proxy/executor/migration/scan.h"
 
 /* The first read of the results takes this many, which is all there are in most pauses. */

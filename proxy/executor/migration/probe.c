@@ -3,6 +3,8 @@
  * and how far its kernels can count. For other questions a message brings a source of its own,
  * whose parameters are `seen`, any constant buffers, and at most one value.
  */
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
 #include "proxy/executor/core/state.h"
 
 static const char probe_source[] =

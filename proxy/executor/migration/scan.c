@@ -4,6 +4,10 @@
 #include "crane/base/headroom.h"
 #include "fingerprint.cl.h"
 #include "proxy/executor/cl/vendor.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
+#include "proxy/executor/migration/baseline.h"
 #include "proxy/executor/migration/fingerprint.h"
 #include "proxy/executor/migration/scan.h"
 

@@ -51,5 +51,6 @@ cl_int scan_range_on_device(struct slice *slice, struct scanner *scanner, struct
 /* Has slice->result get the fingerprints of the ranges, perhaps by setting slice->digest. */
 cl_int scan_on_host(struct slice *slice, const struct scanner *scanner, struct bytes ranges);
 
-/* baseline.c */
-void free_baselines(struct scanner *scanner);
+/* NULL stands for any client, or any context. */
+void drop_scanners(struct executor *executor, const struct client *client,
+                   const struct context *context);

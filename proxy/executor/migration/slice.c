@@ -2,6 +2,10 @@
 
 #include "crane/base/headroom.h"
 #include "proxy/executor/cl/box.h"
+#include "proxy/executor/cl/event.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
 
 static void wait_slice(struct job *job)
 {

@@ -1,11 +1,12 @@
-/*
- * An app that has long been silent may only be stopped, so its state is never dropped. Its memory
- * goes to a file, which frees the device's, and comes back when somebody needs it.
- */
+#include "proxy/executor/migration/spill.h"
+
 #include <errno.h>
 #include <unistd.h>
 
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/memory.h"
+#include "proxy/executor/cl/transfer.h"
+#include "proxy/executor/core/wait.h"
 #include "proxy/executor/migration/slice.h"
 
 static bool transfer_file(int file, char *data, size_t size, off_t *position, bool writing)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
 
 struct inc_block {
     struct inc_block *next;

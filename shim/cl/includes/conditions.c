@@ -5,7 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/conditions.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/expand.h"
+#include "shim/cl/includes/macros.h"
 
 /* More than this are seldom all alike, and calling a condition unknown is always safe. */
 #define MAX_CHOICES 64

@@ -2,7 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/copy.h"
+#include "shim/cl/includes/expand.h"
 
 void inc_copy_up_to(struct inc_job *job, struct inc_cursor *copy, size_t offset)
 {

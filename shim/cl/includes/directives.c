@@ -1,7 +1,8 @@
 /* Finds the directives in a text: translation phases 1 to 3 of C99, and no more. */
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/directives.h"
 
 #define END (-1)
 

@@ -2,7 +2,11 @@
 #include <limits.h>
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/conditions.h"
+#include "shim/cl/includes/copy.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/embed.h"
 
 enum {
     LIMIT,

@@ -4,7 +4,11 @@
  */
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/expand.h"
+#include "shim/cl/includes/macros.h"
+#include "shim/cl/includes/resolve.h"
 
 #define C99 "199901L"
 

@@ -9,7 +9,16 @@
  */
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/conditions.h"
+#include "shim/cl/includes/copy.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/embed.h"
+#include "shim/cl/includes/expand.h"
+#include "shim/cl/includes/flatten.h"
+#include "shim/cl/includes/macros.h"
+#include "shim/cl/includes/pragmas.h"
+#include "shim/cl/includes/resolve.h"
 
 /* This many copies of a header within itself are made with no questions asked. */
 #define FEW_COPIES 3

@@ -2,7 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/copy.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/flatten.h"
+#include "shim/cl/includes/macros.h"
+#include "shim/cl/includes/options.h"
 
 static const char *start_copy(struct inc_job *job, const char *options)
 {

@@ -4,7 +4,9 @@
  */
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/macros.h"
 
 struct inc_pushed {
     struct inc_pushed *below;

@@ -2,7 +2,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/macros.h"
+#include "shim/cl/includes/options.h"
 
 #define SPACES " \t\r\n\f\v"
 

@@ -1,7 +1,13 @@
 /* The pragmas that depend on files, or bear on which are included, as #pragma or as _Pragma. */
 #include <string.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/copy.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/expand.h"
+#include "shim/cl/includes/macros.h"
+#include "shim/cl/includes/pragmas.h"
+#include "shim/cl/includes/resolve.h"
 
 static const char *const operator_words[] = {"_Pragma", NULL};
 static const char *const pragma_words[] = {"once", "push_macro", "pop_macro", "system_header",

@@ -5,7 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/cl/includes/internal.h"
+#include "shim/cl/includes/arena.h"
+#include "shim/cl/includes/directives.h"
+#include "shim/cl/includes/expand.h"
+#include "shim/cl/includes/resolve.h"
 
 static struct inc_file *add_header(struct inc_job *job, const char *text, size_t length)
 {

@@ -1,12 +1,13 @@
-/* What an executor sends. These run in the middle of any wait or send, so they never send. */
+#include "shim/remote/receive.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
 #include <unistd.h>
 
 #include "shim/core/call.h"
-#include "shim/queue/event.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/handlers.h"
 #include "shim/remote/supervisor.h"
 
 static struct request *find_request(struct connection *connection, uint64_t tag)
@@ -54,17 +55,13 @@ static void on_ping(struct connection *connection, const struct message *message
 static void on_read_data(struct connection *connection, const struct message *message)
 {
     (void)connection;
-    cl_event event = map_get(&app.unreported, message->read_data.event);
-    if (event && event->target.start)
-        host_box_store(&event->target, message->read_data.offset, message->read_data.bytes);
+    remote_handlers.read_data(&message->read_data);
 }
 
 static void on_completed(struct connection *connection, const struct message *message)
 {
     (void)connection;
-    cl_event event = map_get(&app.unreported, message->completed.event);
-    if (event)
-        event_reported(event, (cl_int)MIN(message->completed.status, 0), message->completed.times);
+    remote_handlers.completed(&message->completed);
 }
 
 static void on_failed(struct connection *connection, const struct message *message)
@@ -112,5 +109,5 @@ void connection_lose(struct connection *connection)
              connection->timed_out ? "been silent for all of its --host-timeout" : "ended");
     app.lost = true;
     map_free(&app.validated);
-    fail_unreported_events(CL_OUT_OF_RESOURCES);
+    remote_handlers.fail_commands(CL_OUT_OF_RESOURCES);
 }
