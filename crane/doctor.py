@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import crane
 from crane import loader
 from crane.apps.capabilities import no_such_device
+from crane.apps.daemon import daemon_at
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.units import format_duration
@@ -22,7 +23,6 @@ from crane.scheduler.pools import settings
 from crane.slurm import commands
 from crane.wire import keys
 from crane.wire.address import LOCAL, Host
-from crane.wire.host import request
 from crane.wire.native import load
 
 PATIENCE_SECONDS = 120
@@ -103,7 +103,7 @@ def _settings() -> str:
 def _move(host: Host) -> str:
     """From one worker to another, with an app that checks every byte afterwards."""
     if host != LOCAL:
-        request(host, "devices")
+        daemon_at(host).devices()
     holder = spawn.python_command("crane.bench.holder", "idle", str(4 << 20))
     pipe = subprocess.PIPE
     with crane.launch(holder, on=str(host), stdin=pipe, stdout=pipe, stderr=pipe, text=True) as job:

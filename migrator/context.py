@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 
 from crane.apps import registry
 from crane.apps.capabilities import Device, select_devices, split_devices
-from crane.apps.control import Control, Refusal
-from crane.apps.location import Claim, Location
+from crane.apps.control import Control, Refusal, State
+from crane.apps.location import Claim, Location, Route
 from crane.apps.session import START_SECONDS, Session
 from crane.base.errors import CraneError
 from crane.migrator import workers
@@ -66,7 +66,7 @@ class MigrationContext:
         return session
 
     def open_source(self) -> Session:
-        if self.status.state == "suspended":
+        if self.status.state == State.SUSPENDED:
             raise CraneError("it is suspended. `crane resume` brings it back, on any host.")
         source = self.open(self.status.location)
         self.source = Preflight(source, self.status.config)
@@ -85,17 +85,17 @@ class MigrationContext:
         self.target = target
         claim = claim or Claim(self.status.device_bytes)
         location = workers.acquire(target, config, self.status.pid, claim, self._patience())
-        if location.route == "direct":
-            self.control.call(location.directions(config.libraries))
+        if location.route == Route.DIRECT:
+            self.control.call(location.connect_message(config.libraries))
         session = self.open(location)
         # A listener may cancel here. A worker that has had no visit would hold its claim for long.
         self.meter.update(destination=location.host)
         devices = select_devices(session, target.selector, location.host)
         self.offered, self.destination_name = devices, devices[0].name
-        if location.route != "direct":
-            self.control.call(location.directions([]))
+        if location.route != Route.DIRECT:
+            self.control.call(location.connect_message([]))
         self.history.goes_to(devices)
-        suspended = self.status.state == "suspended"
+        suspended = self.status.state == State.SUSPENDED
         fit = Fit(self.records, self.seen, devices, self.history, suspended)
         self.width = WidthCheck(self.records, self.seen, devices, force)
         self.destination = Preflight(session, config, devices)

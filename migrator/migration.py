@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from crane.apps import registry
 from crane.apps.control import Refusal
 from crane.apps.location import Claim
+from crane.apps.session import Piece
 from crane.base.errors import CraneError, DoesNotFit
 from crane.base.units import format_duration, format_size
 from crane.migrator import faults
 from crane.migrator.context import MigrationContext, explained
 from crane.migrator.memory.chunks import batches, count_in
 from crane.migrator.memory.precopy import SMALL, Difference, PreCopy, size_of
-from crane.migrator.memory.stream import Piece
 from crane.migrator.memory.transfer import Transfer
 from crane.migrator.report import Listener, Meter, Report
 from crane.wire.address import Target
@@ -171,7 +171,7 @@ class Move:
         return size / rate if rate else 0.0
 
     def _send(self, differences: list[Difference]) -> None:
-        def carried(size: int) -> None:
+        def sent(size: int) -> None:
             left = self._meter.progress.bytes_left - size
             self._meter.update(bytes_left=left, rate=self._transfer.rate)
             faults.reach("copying")
@@ -180,7 +180,7 @@ class Move:
                 self.require_time()
 
         self._meter.begin_round(size_of(differences))
-        self._precopy.send(differences, carried, self._context.control.paused)
+        self._precopy.send(differences, sent, self._context.control.paused)
 
     def copy_rounds(self) -> Iterator[bool]:
         """Yields after each round, and ends when it is time to pause."""
@@ -303,7 +303,7 @@ class Move:
                 ranges = next(batches(each.delta.to_send, int(room)), [])
                 sample += self._transfer.pieces(each.allocation.id, each.allocation.size, ranges)
                 room -= count_in(ranges)
-            self._transfer.carry(sample, lambda _: None)
+            self._transfer.send(sample, lambda _: None)
 
             self._precopy.assume_sent(everything)
             started = time.monotonic()

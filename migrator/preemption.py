@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from crane.apps import cordon
-from crane.apps.control import Status
+from crane.apps.control import State, Status
+from crane.apps.daemon import daemon_at
 from crane.base import paths
 from crane.base.errors import CraneError, printable
 from crane.wire.address import LOCAL, Host
-from crane.wire.host import request
 from crane.wire.transport import unix
 
 POLL_SECONDS = 2
@@ -43,16 +43,16 @@ def _is_draining(host: Host) -> bool:
     if host == LOCAL:
         return bool((closed := cordon.current()) and closed.deadline is not None)
     with suppress(CraneError):
-        return any(device["draining"] for device in request(host, "devices", POLL_SECONDS))
+        return any(device["draining"] for device in daemon_at(host, POLL_SECONDS).devices())
     return False
 
 
 def _watch_hosts(status: Status, destination: Host, cancel: Cancel, over: threading.Event) -> None:
-    """No notice reaches an app from a host at which it has yet to arrive, nor one with no supervisor
-    while it is being moved."""
+    """No notice reaches an app from a host at which it has yet to arrive, nor one with no
+    supervisor while it is being moved."""
     while not over.wait(POLL_SECONDS):
         hosts = [destination]
-        if status.state != "suspended" and not unix.is_served(status.config.supervisor):
+        if status.state != State.SUSPENDED and not unix.is_served(status.config.supervisor):
             hosts.append(status.location.target.host)
         if host := next(filter(_is_draining, hosts), None):
             cancel(f"{host} is being drained.")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from crane.apps.capabilities import Device, split_devices
-from crane.apps.location import LaunchConfig
+from crane.apps.location import LaunchConfig, Route
 from crane.apps.session import START_SECONDS, Reply, Session
 from crane.base.errors import CraneError, Unreachable
 from crane.proxy import drivers
@@ -52,10 +52,10 @@ class Preflight:
             "seconds": seconds,
         }
         try:
-            if self.session.location.route == "direct":
+            if self.session.location.route == Route.DIRECT:
                 replies = self._drivers_of_app().preflight(**work)
             else:
-                replies = self.session.ask("preflight", **work) if self.has_room() else None
+                replies = self.session.worker.preflight(**work) if self.has_room() else None
         except Unreachable:
             raise
         except CraneError:

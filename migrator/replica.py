@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from itertools import groupby
+from typing import Any
 
+from crane.apps.location import Route
 from crane.apps.session import Reply, Session
 from crane.base.errors import CraneError, DoesNotFit, Unreachable
-from crane.migrator.compat.fit import BeyondLimit, Fit, driver_failure
+from crane.migrator.compat.fit import BeyondLimit, Fit
 from crane.migrator.compat.history import History
 from crane.migrator.compat.launches import Excess, Trial
 from crane.migrator.compat.width import WidthCheck
+from crane.migrator.driver_errors import (
+    driver_failure,
+)
 from crane.migrator.preflight import Preflight
 from crane.migrator.records import Changes, Records, allocation_size
 from crane.proxy.disposable import CONTEXT
@@ -87,7 +92,7 @@ class Replica:
 
     def _rehearse(self, requests: list[Message]) -> list[Reply]:
         """A destination in the app's own process compiles only what another has lived through."""
-        if self._session.location.route != "direct":
+        if self._session.location.route != Route.DIRECT:
             return []
         replies: list[Reply] = []
         for index, group in groupby(requests, self._device_of):
@@ -148,12 +153,12 @@ class Replica:
             )
 
 
-def warm(session: Session, **what: object) -> None:
+def warm(session: Session, **what: Any) -> None:
     """It only saves time later, so a failure is none of the move's."""
-    if session.location.route == "direct":
+    if session.location.route == Route.DIRECT:
         return
     try:
-        session.ask("warm", **what)
+        session.worker.warm(**what)
     except Unreachable:
         raise
     except CraneError:

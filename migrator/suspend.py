@@ -1,23 +1,30 @@
 """Suspending is a move to a file, and resuming a move from one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from crane.apps.control import Refusal
-from crane.apps.location import Claim, Location
-from crane.apps.session import Session
+from crane.apps.control import Refusal, State
+from crane.apps.location import Claim, Location, Route
+from crane.apps.session import Extent
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.migrator import faults
-from crane.migrator.compat.fit import Fit, driver_failure
+from crane.migrator.compat.fit import Fit
 from crane.migrator.context import MigrationContext, migration_context
-from crane.migrator.memory.stream import PIECE_SIZE
+from crane.migrator.memory.copy import (
+    FileSink,
+    Sink,
+    WorkerSink,
+    all_pieces,
+    copy,
+    from_file,
+    from_worker,
+)
 from crane.migrator.report import Listener, Meter, Report
 from crane.migrator.snapshot import Manifest, SnapshotReader, SnapshotWriter
 from crane.wire.address import Target
-from crane.wire.codec import Message
 
 
 def _check_way_back(context: MigrationContext) -> None:
@@ -37,19 +44,13 @@ def _remove_stale(path: Path, identity: bytes) -> None:
             path.unlink()
 
 
-def _save(source: Session, sizes: dict[int, int], snapshot: SnapshotWriter, meter: Meter) -> None:
-    fetches = [
-        Message("fetch", memory=memory, runs=(at, min(PIECE_SIZE, size - at)))
-        for memory, size in sizes.items()
-        for at in range(0, size, PIECE_SIZE)
-    ]
-    meter.begin_round(sum(sizes.values()))
-    for fetch, reply in zip(fetches, source.call_each(fetches), strict=True):
-        if reply.status:
-            raise CraneError(f"its driver failed with error {reply.status} to read its memory.")
-        snapshot.write(fetch.memory, fetch.runs[0], reply.text)
-        meter.update(bytes_left=meter.progress.bytes_left - len(reply.text))
+def _copy(source: Iterable[Extent], sink: Sink, sizes: dict[int, int], meter: Meter) -> int:
+    def copied(size: int) -> None:
+        meter.update(bytes_left=meter.progress.bytes_left - size)
         faults.reach("copying")
+
+    meter.begin_round(sum(sizes.values()))
+    return copy(source, sink, copied)
 
 
 def suspend(
@@ -72,9 +73,9 @@ def suspend(
             path = (file or Path(paths.state(), f"{name}-{identity.hex()}.snapshot")).absolute()
             token = identity + os.urandom(16 - len(identity))
             _remove_stale(path, identity)
-            location = Location(source.location.host, "none", str(path), token.hex(), kept=kept)
+            location = Location(source.location.host, Route.NONE, str(path), token.hex(), kept=kept)
             context.control.call(
-                location._replace(selector=source.location.selector).directions([])
+                location._replace(selector=source.location.selector).connect_message([])
             )
             faults.reach("prepared")
         with meter.phase("pause"):
@@ -87,7 +88,7 @@ def suspend(
             _check_way_back(context)
             sizes = context.records.allocations()
             with SnapshotWriter(path, Manifest(name, token, sizes)) as snapshot:
-                _save(source, sizes, snapshot, meter)
+                _copy(from_worker(source, all_pieces(sizes)), FileSink(snapshot), sizes, meter)
                 snapshot.commit()
             faults.reach("copied")
         with meter.phase("commit"):
@@ -102,33 +103,14 @@ def suspend(
         return meter.complete(report, seconds)
 
 
-def _load(
-    snapshot: SnapshotReader, destination: Session, context: MigrationContext, meter: Meter
-) -> int:
-    sizes = context.records.allocations()
-    meter.begin_round(sum(sizes.values()))
-
-    def stores() -> Iterator[Message]:
-        for memory, offset, data in snapshot.extents():
-            # The end of a callback frees what it kept alive, even while the app is suspended.
-            if memory in sizes:
-                yield Message("store", memory=memory, runs=(offset, len(data)), bytes=data)
-                meter.update(bytes_left=meter.progress.bytes_left - len(data))
-                faults.reach("copying")
-
-    for reply in destination.call_each(stores()):
-        if reply.status:
-            raise driver_failure("storing the app's memory", reply.status)
-    return meter.progress.bytes_in_round - meter.progress.bytes_left
-
-
 def _open_snapshot(context: MigrationContext, path: Path) -> SnapshotReader:
     snapshot = context.cleanup.enter_context(SnapshotReader(path))
     manifest = snapshot.manifest
     if manifest.token.hex() != context.status.location.worker:
         raise CraneError(
             f"{path} is a snapshot of {manifest.app!r} from another suspend. "
-            f"This one was written to {context.status.location.address}; give its place with --file."
+            f"This one was written to {context.status.location.address}; "
+            "give its place with --file."
         )
     context.records.refresh()
     if not context.records.allocations().items() <= manifest.allocations.items():
@@ -151,7 +133,7 @@ def resume(
         name, f"resume {name}" + (f" on {target.host}" if target else ""), meter
     ) as context:
         with meter.phase("check"):
-            if context.status.state != "suspended":
+            if context.status.state != State.SUSPENDED:
                 raise CraneError("it is not suspended.")
             path = file or Path(context.status.location.address)
             snapshot = _open_snapshot(context, path)
@@ -164,7 +146,9 @@ def resume(
             replica.apply(context.records.take_changes(), clear_above=0)
             faults.reach("prepared")
         with meter.phase("copy"):
-            size = _load(snapshot, destination, context, meter)
+            # The end of a callback frees what it kept alive, even while the app is suspended.
+            sizes = context.records.allocations()
+            size = _copy(from_file(snapshot, sizes), WorkerSink(destination), sizes, meter)
         with meter.phase("commit"):
             pause = context.control.pause(1)
             faults.reach("paused")

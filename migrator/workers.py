@@ -5,12 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from crane.apps import cordon
-from crane.apps.location import Claim, LaunchConfig, Location
+from crane.apps.location import Claim, LaunchConfig, Location, Route
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.wire.address import LOCAL, Target
-from crane.wire.codec import Message, pack, unpack
-from crane.wire.transport import unix
+from crane.wire.codec import Message, pack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
     if transport != "zmq":
         worker.grant()
-        return Location("local", "shm", worker.path, worker.name, selector=selector)
+        return Location("local", Route.SHM, worker.path, worker.name, selector=selector)
 
     import socket
 
@@ -31,25 +30,15 @@ def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
     listener.bind(f"\0crane-{worker.name}")
     listener.listen()
     worker.grant(listener, endpoint=endpoint, secret_key=pair.secret, client_key=own_key().public)
-    return Location("local", "zmq", endpoint, worker.name, pair.public, selector)
+    return Location("local", Route.ZMQ, endpoint, worker.name, pair.public, selector)
 
 
 def direct_location(selector: str) -> Location:
     """The shim makes this executor when it connects."""
     name = os.urandom(8).hex()
     return Location(
-        "local", "direct", f"{paths.runtime('workers')}/{name}", name, selector=selector
+        "local", Route.DIRECT, f"{paths.runtime('workers')}/{name}", name, selector=selector
     )
-
-
-def ask_supervisor(path: str, op: str, /, timeout: float | None = 10, **arguments: Any) -> Any:
-    """Raises OSError if there is no supervisor to answer."""
-    with unix.connect(path, timeout) as supervisor:
-        supervisor.sendall(Message("ask", request=pack([op, arguments])).encode())
-        reply = Message.decode(unix.receive_packet(supervisor, 1 << 20))
-    if reply.status:
-        raise CraneError(f"{reply.text.decode(errors='replace')}.")
-    return unpack(reply.text)
 
 
 def acquire(
@@ -60,17 +49,19 @@ def acquire(
     patience: float | None = None,
 ) -> Location:
     if target.host != LOCAL:
-        from crane.wire.host import request_worker
+        from crane.apps.daemon import request_worker
 
         return request_worker(target, config.transport, config.name, pid, claim, patience)
     cordon.require_open()
     if config.direct:
         return direct_location(target.selector)
+    from crane.apps.supervisor import supervisor_at
+
     wanted: dict[str, Any] = {"selector": target.selector}
     if config.settings:  # A supervisor of the first release records none, and takes none.
         wanted["settings"] = config.settings
     with suppress(OSError):
-        return Location.decode(ask_supervisor(config.supervisor, "worker", 10, **wanted))
+        return Location.decode(supervisor_at(config.supervisor).worker(**wanted))
     from crane.proxy.settings import Settings
     from crane.proxy.spawn import Worker
 
@@ -82,7 +73,7 @@ def acquire(
 
 def vacate(location: Location, timeout: float) -> bool:
     """Ends the worker there, or removes the snapshot. False if it is worth trying again."""
-    if location.route == "none" and not location.kept:
+    if location.route == Route.NONE and not location.kept:
         from pathlib import Path
 
         from crane.migrator.snapshot import SnapshotReader
@@ -90,7 +81,7 @@ def vacate(location: Location, timeout: float) -> bool:
         with suppress(CraneError, OSError), SnapshotReader(Path(location.address)) as snapshot:
             if snapshot.manifest.token.hex() == location.worker:
                 os.unlink(location.address)
-    elif location.route == "zmq":
+    elif location.route == Route.ZMQ:
         from crane.apps.session import Session, WorkerGone
 
         try:

@@ -55,7 +55,7 @@ def libraries(environment: Mapping[str, str] = os.environ, folder: str = "") -> 
 
 
 def environment_without_shim(under_crane: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """A driver that asks the loader for platforms must not find the shim, and start a supervisor."""
+    """A driver that asks the loader for platforms must not find the shim."""
     environment = dict(under_crane)
     if "libcrane-" in environment.get("LD_PRELOAD", ""):
         preloads = environment["LD_PRELOAD"].replace(":", " ").split()

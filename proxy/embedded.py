@@ -1,9 +1,10 @@
 """The executor, loaded in this process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from crane.apps.session import Executor, Reply
+from crane.api.messages import LIMITS
+from crane.apps.session import Data, Executor, Extent, Piece, Reply
 from crane.base.errors import CraneError
 from crane.wire.codec import Message, decode_all
 from crane.wire.native import ffi, load
@@ -41,7 +42,7 @@ class EmbeddedExecutor(Executor):
         """A struct worker_state."""
         return self.library.worker_state(self.handle)
 
-    def call(self, message: Message, bulk: memoryview | None = None) -> Reply:
+    def call(self, message: Message, bulk: Data | None = None) -> Reply:
         packet = message.encode(tag=1)
         replies = ffi.new("struct buffer *")
         data = (ffi.from_buffer(bulk), len(bulk)) if bulk else (ffi.NULL, 0)
@@ -53,10 +54,17 @@ class EmbeddedExecutor(Executor):
             self.library.worker_free(replies)
         return Reply(reply.status, reply.value, reply.text, {a.key: a.value for a in answers})
 
-    def fetch(self, memory: int, runs: Sequence[int], into: memoryview) -> int:
-        if sum(runs[1::2]) != len(into):
-            raise CraneError("a piece of memory is over the limit of its size.")
-        return self.call(Message("fetch", memory=memory, runs=runs), into).status
+    def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
+        """The driver reads straight into one of two buffers."""
+        buffers = [bytearray(), bytearray()]
+        for index, (memory, runs) in enumerate(pieces):
+            if (size := sum(runs[1::2])) > LIMITS["max_fetch"]:
+                raise CraneError("a piece of memory is over the limit of its size.")
+            if len(buffers[index % 2]) < size:
+                buffers[index % 2] = bytearray(size)
+            data = memoryview(buffers[index % 2])[:size]
+            yield self.call(Message("fetch", memory=memory, runs=runs), data).status, data
 
-    def store(self, memory: int, runs: Sequence[int], data: memoryview) -> int:
-        return self.call(Message("store", memory=memory, runs=runs), data).status
+    def store_each(self, extents: Iterable[Extent]) -> Iterator[int]:
+        for memory, runs, data in extents:
+            yield self.call(Message("store", memory=memory, runs=runs), data).status

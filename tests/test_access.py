@@ -11,10 +11,10 @@ import psutil
 import pytest
 import zmq
 
+from crane.apps.daemon import daemon_at
 from crane.apps.session import Session
 from crane.base.errors import Unreachable
 from crane.wire.address import Host
-from crane.wire.host import request
 from tests.harness import CRANE, LOCAL, ROUTES, wait_until
 from tests.harness import Host as Daemon
 from tests.harness.faults import caught_at, check, release, start_steady, status
@@ -230,7 +230,7 @@ def test_a_host_shows_a_client_s_name_harmlessly(lab, monkeypatch):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
     host = lab.serve()
     [worker] = host.workers()
-    request(Host.parse(host.address), "worker", name="../escape\x1b[2J\x9b\n\u202e", pid=1)
+    daemon_at(Host.parse(host.address)).worker(name="../escape\x1b[2J\x9b\n\u202e", pid=1)
     shown = r"../escape\x1b[2J\x9b\n\u202e"
     assert lab.crane("ps", host).succeeded().stdout.splitlines()[1].startswith(f"{shown} ")
 

@@ -10,10 +10,10 @@ from tests.harness.pools import write_pool
 
 BUGS = {
     "an idle thread": ("crane.supervisor.strays", "watch", "supervisor"),
-    "the steward": ("crane.scheduler.controller", "Steward._reload", "supervisor"),
-    "the ward": ("crane.supervisor.process", "Ward._follow", "supervisor"),
+    "the controller": ("crane.scheduler.controller", "Controller._reload", "supervisor"),
+    "a managed process": ("crane.supervisor.process", "ManagedProcess._follow", "supervisor"),
     "a request to a worker": ("crane.proxy.worker.warm", "Warmer.warm", "worker"),
-    "a future": ("crane.migrator.memory.stream", "BulkEnd._receive", "worker"),
+    "a future": ("crane.migrator.memory.stream", "StreamEnd._receive", "worker"),
 }
 
 

@@ -8,13 +8,13 @@ import pytest
 import zmq
 
 from crane.api.messages import LIMITS, VERSION
+from crane.apps.daemon import MAX_REQUEST, daemon_at
 from crane.apps.session import Session
 from crane.base.errors import CraneError, Unreachable
 from crane.migrator.workers import acquire
 from crane.wire import keys
 from crane.wire.address import Host, Target
 from crane.wire.codec import PREFIX, Message, member, pack, unpack
-from crane.wire.host import MAX_REQUEST, request
 from crane.wire.native import load
 from crane.wire.transport import unix
 from tests.drivers import POCL
@@ -177,8 +177,8 @@ def test_a_bad_request_leaves_the_daemon_serving(lab, bug_log):
 
     address = Host.parse(host.address)
     with pytest.raises(CraneError, match=f"limit of {MAX_REQUEST}"):
-        request(address, "worker", name="x" * MAX_REQUEST, pid=1)
-    assert request(address, "apps") == []
+        daemon_at(address).worker(name="x" * MAX_REQUEST, pid=1)
+    assert daemon_at(address).apps() == []
 
 
 def test_another_version_is_named_with_ours(lab, monkeypatch):

@@ -7,11 +7,12 @@ import time
 import pytest
 
 import crane
+from crane.apps import daemon as hosts
 from crane.apps.session import Session, WorkerGone
 from crane.base.errors import Unreachable
 from crane.vm.guest import tasks as guest_tasks
 from crane.vm.protocol import GuestApp
-from crane.wire import host as hosts
+from crane.wire import rpc
 from crane.wire.address import Host
 from tests.harness import is_alive, sampled, wait_until
 from tests.harness.faults import (
@@ -156,7 +157,7 @@ def test_a_crashed_worker_is_not_blamed_on_a_firewall(lab, monkeypatch):
 def test_a_daemon_of_the_first_release_still_tells_a_dead_worker(lab, tunnel, monkeypatch):
     def exchange(host, address, op, *rest, real=hosts._exchange):
         if op == "has_worker":
-            raise crane.CraneError(f"{host}: the request was malformed.")
+            return rpc.result_of({"error": "the request was malformed."}, str(host))
         return real(host, address, op, *rest)
 
     monkeypatch.setattr(hosts, "_exchange", exchange)

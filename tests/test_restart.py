@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
+from crane.apps.daemon import daemon_at
 from crane.wire.address import Host
-from crane.wire.host import request
 from tests.drivers import POCL
 from tests.harness import MIB, wait_until
 from tests.harness.faults import check, kill_alone, start_steady, status, tenants
@@ -158,7 +158,7 @@ def test_a_host_says_that_a_worker_is_gone_only_if_it_is(lab, monkeypatch):
     name, workers = status(app).location.worker, tenants(lab, host)
 
     def has_worker():
-        return request(Host.parse(host.address), "has_worker", worker=name)
+        return daemon_at(Host.parse(host.address)).has_worker(worker=name)
 
     assert has_worker()
     kill_alone(host)

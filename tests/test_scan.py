@@ -170,18 +170,18 @@ def test_a_change_between_the_scan_and_the_read_and_another_after(
 ):
     """With the first two pairs, the source ends up just as it was scanned."""
     app, destination = start_ends(lab, 4 / 1024, driver=driver), lab.serve(driver)
-    source, pending, carry = app.workers(), list(changes), Transfer.carry
+    source, pending, send = app.workers(), list(changes), Transfer.send
     CONDITIONS[condition](monkeypatch)
 
-    def carry_between_changes(*arguments):
+    def send_between_changes(*arguments):
         if not pending:
-            return carry(*arguments)
+            return send(*arguments)
         order(app, pending.pop(0))
-        unread = carry(*arguments)
+        unread = send(*arguments)
         order(app, pending.pop(0))
         return unread
 
-    monkeypatch.setattr(Transfer, "carry", carry_between_changes)
+    monkeypatch.setattr(Transfer, "send", send_between_changes)
     report = crane.migrate(app.name, destination.address)
     kill(source)
     app.finish()

@@ -1,11 +1,11 @@
-"""A daemon or a supervisor of the first release runs on, while the Crane on the disk is this one."""
+"""A daemon or a supervisor of the first release runs on, beside the Crane of today."""
 
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from crane.apps.location import LaunchConfig, Location
+from crane.apps.location import LaunchConfig, Location, Route
 from crane.migrator import workers
 from crane.proxy.spawn import python_command
 from crane.wire.address import LOCAL, Target
@@ -31,7 +31,7 @@ def test_a_worker_starts_with_the_first_releases_arguments(lab):
 def test_the_first_releases_supervisor_is_asked_only_what_it_knows(lab, monkeypatch):
     monkeypatch.setenv("CRANE_HOME", str(lab.home))
     config = LaunchConfig("app", str(lab.folder / "supervisor"), False, "shm", [], [])
-    location = Location("local", "shm", "/a/socket", "0123456789abcdef")
+    location = Location("local", Route.SHM, "/a/socket", "0123456789abcdef")
     with unix.listen(config.supervisor) as listener, ThreadPoolExecutor() as pool:
         listener.settimeout(PATIENCE)
         acquired = pool.submit(workers.acquire, Target(LOCAL, "cpu"), config, 1)
@@ -54,7 +54,8 @@ def test_a_worker_that_cannot_pin_macros_is_refused_a_program_that_tests_one(lab
 
 
 def test_what_the_first_release_suspended_with_a_binarys_variable_still_resumes(lab):
-    blind = "from crane.migrator.compat import programs as p; p.check_state_is_readable = lambda *_: None"
+    blind = "from crane.migrator.compat import programs as p"
+    blind += "; p.check_state_is_readable = lambda *_: None"
     app = start_from_binary(lab, "write_variable_binary", INTEL)
     suspend = [sys.executable, "-c", f"{blind}; import crane.__main__", "suspend", app.name]
     lab.spawn(suspend).wait().succeeded()

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import StrEnum
 from typing import NamedTuple
 
 from crane.api import messages
@@ -30,9 +31,18 @@ class Refusal(CraneError):
         self.reason = reason
 
 
+class State(StrEnum):
+    RUNNING = "running"
+    MOVING = "moving"
+    PAUSED = "paused"
+    SUSPENDED = "suspended"
+    LOST = "lost"
+    UNREACHABLE = "unreachable"
+
+
 class Status(NamedTuple):
     pid: int
-    state: str
+    state: State
     device: str
     device_bytes: int
     config: LaunchConfig
@@ -131,7 +141,7 @@ class Control:
         (state,) = decode_all(self.call(Message("status", version=messages.VERSION))[0].text)
         return Status(
             self.pid,
-            member_name("state", state.state),
+            State(member_name("state", state.state)),
             printable(state.device.decode(errors="replace").strip()),
             state.device_bytes,
             LaunchConfig.decode(state.app_note),

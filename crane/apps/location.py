@@ -1,6 +1,7 @@
 """Where an app lives. The shim keeps these notes for Python, and never reads them."""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
 from crane.wire.address import Host, Target
@@ -9,15 +10,32 @@ from crane.wire.codec import Message, member, pack, unpack
 _Note = TypeVar("_Note", "Location", "LaunchConfig", "Notice")
 
 
+_STORED_NAMES = {"supervisor": "keeper", "pool_options": "terms"}
+"""Notes outlive a release, in running apps and in checkpoints."""
+
+
+def _encode(note: NamedTuple) -> bytes:
+    return pack({_STORED_NAMES.get(name, name): value for name, value in note._asdict().items()})
+
+
 def _decode(kind: type[_Note], note: bytes) -> _Note:
-    """A later version may have added fields."""
-    return kind(**{key: value for key, value in unpack(note).items() if key in kind._fields})
+    """A later version may have added fields, and an earlier one lack some."""
+    stored = unpack(note)
+    keys = {name: _STORED_NAMES.get(name, name) for name in kind._fields}
+    return kind(**{name: stored[key] for name, key in keys.items() if key in stored})
+
+
+class Route(StrEnum):
+    NONE = "none"
+    """The app is suspended, and its location is a snapshot file."""
+    SHM = "shm"
+    ZMQ = "zmq"
+    DIRECT = "direct"
 
 
 class Location(NamedTuple):
     host: str
-    route: str
-    """shm, zmq or direct; or none, for a snapshot file."""
+    route: Route
     address: str
     """A socket's path, a ZeroMQ endpoint, or the file's path."""
     worker: str
@@ -32,16 +50,17 @@ class Location(NamedTuple):
         return Target(Host.parse(self.host), self.selector)
 
     def encode(self) -> bytes:
-        return pack(self._asdict())
+        return _encode(self)
 
     @classmethod
     def decode(cls, note: bytes) -> "Location":
-        return _decode(cls, note)
+        location = _decode(cls, note)
+        return location._replace(route=Route(location.route))
 
-    def directions(self, libraries: list[str]) -> Message:
+    def connect_message(self, libraries: list[str]) -> Message:
         """What the shim needs to connect."""
         public = secret = b""
-        if self.route == "zmq":
+        if self.route == Route.ZMQ:
             from crane.wire.keys import own_key
 
             public, secret = own_key()
@@ -75,14 +94,14 @@ class LaunchConfig(NamedTuple):
     identity: bytes = b""
     """Random, and for life."""
     pool_options: Sequence[Any] = ()
-    """The fields of its pool's Terms."""
+    """The fields of its PoolOptions."""
     settings: bytes = b""
     """What its local workers inherit, encoded. Without any, they inherit from their maker."""
     own_variables: Sequence[str] = ()
     """The names of those that the app, and not its launcher, has set."""
 
     def encode(self) -> bytes:
-        return pack(self._asdict())
+        return _encode(self)
 
     @classmethod
     def decode(cls, note: bytes) -> "LaunchConfig":
@@ -120,7 +139,7 @@ class Notice(NamedTuple):
         )
 
     def encode(self) -> bytes:
-        return pack(self._asdict())
+        return _encode(self)
 
     @classmethod
     def decode(cls, note: bytes) -> "Notice":

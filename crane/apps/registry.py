@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from crane.apps.control import AppGone, AppStopped, Control, Status
+from crane.apps.control import AppGone, AppStopped, Control, State, Status
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.wire.transport import unix
@@ -101,9 +101,9 @@ def _condition(name: str) -> str | None:
     if not app.status:
         return "does not answer"
     host = app.status.location.host
-    if app.status.state == "suspended":
+    if app.status.state == State.SUSPENDED:
         return "is still suspended"
-    if app.status.state == "lost":
+    if app.status.state == State.LOST:
         return f"has lost its worker on {host}, and its OpenCL state"
     # A shim that is idle or waiting may not know yet.
     try:

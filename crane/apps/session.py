@@ -8,8 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from crane.api import messages
-from crane.apps.location import Location
-from crane.base.errors import CraneError, Unreachable, printable
+from crane.apps.interfaces import WorkerInterface
+from crane.apps.location import Location, Route
+from crane.base.errors import CraneError, Unreachable
+from crane.wire import rpc
 from crane.wire.codec import Message, check_version, pack, unpack
 from crane.wire.native import ffi, load
 from crane.wire.transport import unix
@@ -25,6 +27,19 @@ class Reply(NamedTuple):
     value: int
     text: bytes
     answers: dict[int, bytes]
+
+
+Data = bytes | memoryview
+Piece = tuple[int, list[int]]
+"""An allocation and runs in it, which are offsets and sizes by turns."""
+
+
+class Extent(NamedTuple):
+    """A piece, with its bytes end to end."""
+
+    memory: int
+    runs: Sequence[int]
+    data: Data
 
 
 class WorkerGone(Unreachable):
@@ -45,15 +60,13 @@ class Executor(ABC):
     @abstractmethod
     def call(self, message: Message) -> Reply: ...
 
-    def fetch(self, memory: int, runs: Sequence[int], into: memoryview) -> int:
-        """Runs are offsets and sizes by turns. Returns the driver's status."""
-        reply = self.call(Message("fetch", memory=memory, runs=runs))
-        if not reply.status:
-            into[:] = reply.text
-        return reply.status
+    @abstractmethod
+    def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
+        """The driver's status and the bytes. Those are valid until the next but one is taken."""
 
-    def store(self, memory: int, runs: Sequence[int], data: memoryview) -> int:
-        return self.call(Message("store", memory=memory, runs=runs, bytes=data)).status
+    @abstractmethod
+    def store_each(self, extents: Iterable[Extent]) -> Iterator[int]:
+        """The driver's statuses."""
 
 
 def _ended(location: Location) -> WorkerGone:
@@ -62,9 +75,9 @@ def _ended(location: Location) -> WorkerGone:
 
 def _is_running(location: Location) -> bool:
     with suppress(OSError, CraneError):
-        if location.route != "zmq":
+        if location.route != Route.ZMQ:
             return unix.is_served(location.address)
-        from crane.wire.host import worker_has_ended
+        from crane.apps.daemon import worker_has_ended
 
         return not worker_has_ended(location)
     return False
@@ -81,16 +94,16 @@ def _check_for_shortage(location: Location) -> None:
 
 def _has_crashed(location: Location) -> bool:
     """Its host is asked only about a closed port, so this is quick if that is silent."""
-    from crane.wire.host import is_closed, worker_has_ended
+    from crane.apps.daemon import is_closed, worker_has_ended
 
     with suppress(CraneError):
-        return location.route == "zmq" and is_closed(location) and worker_has_ended(location)
+        return location.route == Route.ZMQ and is_closed(location) and worker_has_ended(location)
     return False
 
 
 def _check_port(location: Location, timeout: float) -> None:
     """ZeroMQ would try for ever, and not say why."""
-    from crane.wire.host import refuses, worker_has_ended
+    from crane.apps.daemon import refuses, worker_has_ended
 
     problem = f"the worker at {location.address} cannot be reached"
     firewall = "If a firewall is in the way, open the ports of `crane serve --worker-ports`."
@@ -103,8 +116,8 @@ def _check_port(location: Location, timeout: float) -> None:
         has_ended = worker_has_ended(location)
     except CraneError as error:
         raise Unreachable(
-            f"{problem}: its port is closed, and {location.host} does not say whether it has ended. "
-            "Check the host, and any tunnel that leads there."
+            f"{problem}: its port is closed, and {location.host} does not say whether it has "
+            "ended. Check the host, and any tunnel that leads there."
         ) from error
     if has_ended:
         raise _ended(location)
@@ -112,7 +125,7 @@ def _check_port(location: Location, timeout: float) -> None:
 
 
 def _connect(location: Location, timeout: float) -> Any:
-    if location.route != "zmq":
+    if location.route != Route.ZMQ:
         return load("wire").local_channel_connect(location.address.encode(errors="surrogateescape"))
     from crane.wire.keys import own_key
 
@@ -227,9 +240,20 @@ class Session(Executor):
         for _ in range(waiting):
             yield self.collect()
 
-    def ask(self, op: str, /, **arguments: Any) -> Any:
-        """Has the worker's Python do something."""
-        answer = unpack(self.call(Message("ask", request=pack([op, arguments]))).text)
-        if "error" in answer:
-            raise CraneError(f"on {self.location.host}: {printable(answer['error'])}")
-        return answer["result"]
+    def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
+        fetches = (Message("fetch", memory=memory, runs=runs) for memory, runs in pieces)
+        return ((reply.status, reply.text) for reply in self.call_each(fetches))
+
+    def store_each(self, extents: Iterable[Extent]) -> Iterator[int]:
+        stores = (Message("store", memory=m, runs=runs, bytes=data) for m, runs, data in extents)
+        return (reply.status for reply in self.call_each(stores))
+
+    @property
+    def worker(self) -> WorkerInterface:
+        """The worker's Python. An executor inside an app has none."""
+
+        def send(op: str, arguments: dict[str, Any]) -> Any:
+            reply = self.call(Message("ask", request=pack([op, arguments])))
+            return rpc.result_of(unpack(reply.text), f"on {self.location.host}")
+
+        return rpc.client(WorkerInterface, send)

@@ -43,9 +43,8 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
         with live_display() as listener:
             report = action(listener)
     except KeyboardInterrupt:
-        say(
-            f"cancelled. {registry.whereabouts(*(app.name for app in registry.find_apps(options.app)))}"
-        )
+        names = (app.name for app in registry.find_apps(options.app))
+        say(f"cancelled. {registry.whereabouts(*names)}")
         raise
     forced = [warning for warning in report.warnings if warning.startswith(FORCED)]
     for warning in forced:

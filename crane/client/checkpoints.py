@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 
 from crane.apps import registry
+from crane.apps.supervisor import supervisor_at
 from crane.base.errors import CraneError
 from crane.criu import engine
-from crane.migrator.workers import ask_supervisor
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,11 @@ def checkpoint(
 ) -> CheckpointReport:
     """Saves a job that was started as checkpointable, and ends it. If this raises, it runs on."""
     supervisor, where = _supervisor_of(str(app)), os.path.abspath(folder)
-    order = {"folder": where, "criu": engine.find(), "leave_running": leave_running}
+    criu = engine.find()
     try:
-        report = ask_supervisor(supervisor, "checkpoint", None, **order)
+        report = supervisor_at(supervisor, None).checkpoint(
+            folder=where, criu=criu, leave_running=leave_running
+        )
     except OSError as error:
         raise CraneError(
             f"cannot checkpoint {app}: its `crane run` is gone. If `crane ps` shows it as "

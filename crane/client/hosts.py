@@ -6,6 +6,8 @@ from typing import Any
 
 from crane.apps import registry
 from crane.apps.capabilities import matching
+from crane.apps.control import State
+from crane.apps.daemon import ANSWER_SECONDS, daemon_at
 from crane.base.errors import UsageError
 from crane.base.units import as_duration
 from crane.migrator.compat.blockers import blocker_of
@@ -16,7 +18,6 @@ from crane.scheduler.candidates import devices_at
 from crane.scheduler.drain import DrainReport
 from crane.scheduler.pools import settings
 from crane.wire.address import LOCAL, Host, Target
-from crane.wire.host import ANSWER_SECONDS, request
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,10 @@ def _describe(app: registry.App) -> AppInfo:
     if not (status := app.status):
         return AppInfo(app.name, app.pid, "stopped", None, None, 0)
     blocker = blocker_of(app)
-    if status.state == "suspended":
-        return AppInfo(app.name, app.pid, status.state, None, None, 0, blocker)
+    if status.state == State.SUSPENDED:
+        return AppInfo(app.name, app.pid, status.state.value, None, None, 0, blocker)
     where = status.location.host, status.device, status.device_bytes
-    return AppInfo(app.name, app.pid, status.state, *where, blocker)
+    return AppInfo(app.name, app.pid, status.state.value, *where, blocker)
 
 
 def list_apps(host: str | None = None) -> list[AppInfo]:
@@ -59,7 +60,8 @@ def list_apps(host: str | None = None) -> list[AppInfo]:
     where = Host.parse(host) if host else None
     if where and where != LOCAL:
         names = [field.name for field in fields(AppInfo)]
-        rows = (row | {"host": str(where), "blocker": None} for row in request(where, "apps"))
+        known: dict[str, Any] = {"host": str(where), "blocker": None}
+        rows = (row | known for row in daemon_at(where).apps())
         return [AppInfo(*(row[name] for name in names)) for row in rows]
     return [app for app in map(_describe, registry.list_apps()) if not where or app.host == "local"]
 

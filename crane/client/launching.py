@@ -1,4 +1,4 @@
-"""Starting a program under Crane. Its supervisor is a `crane run`, since that takes over signals."""
+"""Starting a program under Crane. Its supervisor is a `crane run`, which takes over signals."""
 
 import os
 import subprocess

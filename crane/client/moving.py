@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from crane.apps import registry
+from crane.apps.control import State
 from crane.base.errors import CraneError, UsageError
 from crane.base.units import as_duration, as_rate
 from crane.migrator import suspend as suspension
@@ -51,7 +52,7 @@ def _in_state(wanted: str | int, suspended: bool, file: object) -> list[registry
     """After a failure halfway through an app's processes, a second try takes only the rest."""
     found = registry.find_apps(str(wanted))
     due = [
-        a for a in found if bool(a.status and a.status.state == "suspended") == suspended
+        a for a in found if bool(a.status and a.status.state == State.SUSPENDED) == suspended
     ] or found
     if file and len(due) > 1:
         raise UsageError(
@@ -105,7 +106,7 @@ def migrate(
     if target:
         return move(name, target, options, listener)
     for one in found:
-        if one.status and one.status.state == "suspended":
+        if one.status and one.status.state == State.SUSPENDED:
             raise CraneError(
                 f"{one.name} is suspended. `crane resume` brings it back, on any host."
             )
@@ -138,7 +139,7 @@ def resume(
         # A Slurm job was given back at the suspend, so there is nothing to return to.
         if (
             status
-            and status.state == "suspended"
+            and status.state == State.SUSPENDED
             and (to or PoolOptions(*status.config.pool_options).pool().partitions)
         ):
             return placement.place_app(one.name, Options(force=force), listener)

@@ -1,8 +1,8 @@
 """Restores a job in namespaces of its own, and then ends as the job does.
 
 In a new pid namespace the job's old pids are free, however often it is restored. In a new mount
-namespace, the folder where it looks for its supervisor can be covered with the new supervisor's, and
-that of Crane's libraries with the very ones that it has mapped.
+namespace, the folder where it looks for its supervisor can be covered with the new supervisor's,
+and that of Crane's libraries with the very ones that it has mapped.
 
 Its stdin is a socket to that supervisor, and descriptors 3 to 5 are the job's new standard streams.
 """

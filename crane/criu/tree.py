@@ -29,7 +29,7 @@ def _pid_of(pidfd: int) -> int:
 
 
 class Tree:
-    """All that the job knows of its supervisor is one folder, its mailbox, which a restore replaces."""
+    """The job knows its supervisor only by one folder, its mailbox, which a restore replaces."""
 
     def __init__(self, supervisor: str, restored: Manifest | None) -> None:
         self._folder = Path(paths.runtime("jobs"), os.urandom(8).hex())

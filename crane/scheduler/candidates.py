@@ -1,4 +1,4 @@
-"""The devices of a pool as they are now, best first."""
+"""The devices of a pool as they are now."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -6,16 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from crane.apps import cordon
+from crane.apps import cache, cordon
 from crane.apps.capabilities import matching
+from crane.apps.daemon import daemon_at
 from crane.apps.location import LaunchConfig, Location
 from crane.base.errors import CraneError
 from crane.base.units import format_size
 from crane.migrator import workers
-from crane.scheduler.pools import cache, local_devices, speed
+from crane.scheduler.pools import local_devices, speed
 from crane.scheduler.pools.pool import Allocation, Member, Pool
 from crane.wire.address import LOCAL, Host, Target
-from crane.wire.host import request
 
 ANSWER_SECONDS = 5.0
 """A member that is slower than this counts as down."""
@@ -36,7 +36,7 @@ class Candidate:
     current: bool = False
     rejection: str = ""
     unfit: bool = False
-    """The objection is to the device itself, and not to how things are just now."""
+    """The rejection is due to the device itself, and not to how things are just now."""
 
     def __str__(self) -> str:
         return (
@@ -60,13 +60,13 @@ def devices_at(
 ) -> list[Row]:
     if host == LOCAL:
         return local_devices.rows(libraries, settings)
-    rows: list[Row] = request(host, "devices", patience)
+    rows: list[Row] = daemon_at(host, patience).devices()
     return rows
 
 
 @dataclass
-class Survey:
-    """As one app sees it."""
+class Inventory:
+    """A pool, as one app sees it."""
 
     pool: Pool
     config: LaunchConfig
@@ -77,7 +77,6 @@ class Survey:
     measures: bool = True
 
     def candidates(self) -> list[Candidate]:
-        """Those without an objection come first."""
         sources = [(m, m.where) for m in self.pool.members if isinstance(m.where, Target)]
         sources += [(member, Target(host)) for member, host in self.allocations]
         hosts = list(dict.fromkeys(target.host for _, target in sources))
@@ -108,12 +107,7 @@ class Survey:
         if self.pool.prefer == "fast":
             for candidate in candidates:
                 candidate.speed = candidate.member.speed or self._speed_of(candidate)
-        return sorted(candidates, key=self._rank)
-
-    def _rank(self, candidate: Candidate) -> tuple[bool, float, float, int]:
-        if self.pool.prefer == "fast":
-            return bool(candidate.rejection), -candidate.share, candidate.price, candidate.apps
-        return bool(candidate.rejection), candidate.price, 0, candidate.apps
+        return candidates
 
     def _ask(self, host: Host) -> list[Row] | str:
         try:

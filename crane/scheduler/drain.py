@@ -1,20 +1,20 @@
 """Ordering a drain, and following it to its end."""
 
-import threading
+import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from crane.apps import cordon, registry
-from crane.apps.control import Status
-from crane.base.errors import CraneError, Unreachable
-from crane.migrator import suspend
-from crane.migrator.preemption import preempt
-from crane.migrator.report import OBSTACLES, Progress
-from crane.migrator.workers import ask_supervisor
+from crane.apps.control import State
+from crane.apps.daemon import daemon_at
+from crane.apps.location import Notice
+from crane.apps.supervisor import ask_each
+from crane.base.errors import Unreachable
+from crane.base.log import debug
+from crane.proxy.daemon.drain import REPEAT_SECONDS
+from crane.scheduler.controller import Controller
 from crane.wire.address import LOCAL, Host, Target
-from crane.wire.host import request
 from crane.wire.transport import unix
 
 POLL_SECONDS = 0.1
@@ -42,84 +42,83 @@ class DrainReport:
 class _Remote:
     def __init__(self, host: Host, seconds: float, offers: list[str]) -> None:
         self._host, self.deadline = host, time.monotonic() + seconds
-        request(host, "drain", seconds=seconds, offers=offers)
+        daemon_at(host).drain(seconds=seconds, offers=offers)
 
     def report(self) -> DrainReport:
-        found = request(self._host, "drain_report")
+        found = daemon_at(self._host).drain_report()
         fates = [Fate(**app) for app in found["apps"]]
         return DrainReport(str(self._host), found["over"], found["total_ms"], fates)
 
 
 def _is_local(app: registry.App) -> bool:
     return not app.status or (
-        app.status.location.host == "local" and app.status.state != "suspended"
+        app.status.location.host == "local" and app.status.state != State.SUSPENDED
     )
 
 
+def _notify_supervisors(
+    seconds: float | None, offers: list[str], staying: dict[str, int]
+) -> dict[str, str]:
+    """Returns why each app has yet to leave."""
+    answers = ask_each(lambda each: each.drain(seconds=seconds, offers=offers, staying=staying), 1)
+    return {name: activity for answer in answers for name, activity in answer.items()}
+
+
 class _Local:
-    """There is no daemon, so this does its part, for this user's apps."""
+    """There is no daemon, so this does its part for this user's apps, with the same notices."""
 
     def __init__(self, seconds: float, offers: list[str]) -> None:
-        self._started = time.monotonic()
+        self._started, self._offers = time.monotonic(), offers
         self.deadline = self._started + seconds
-        self._rescues: dict[str, threading.Thread] = {}
+        self._pids: dict[str, int] = {}
         self._activities: dict[str, str] = {}
-        self._list()  # The supervisors plan as soon as they hear, and must know of each other by then.
+        self._controllers: dict[str, Controller] = {}
+        self._notified_at = -math.inf
         cordon.begin(cordon.Cordon(offers, False, self.deadline))
-        self._apps = self._list()
 
-    @staticmethod
-    def _list() -> list[registry.App]:
-        found = list(filter(_is_local, registry.list_apps()))
-        known = sorted(filter(None, (app.status for app in found)), key=lambda s: -s.device_bytes)
-        cordon.note_apps({status.location.worker: status.device_bytes for status in known})
-        return found
-
-    def _rescue(self, name: str) -> None:
-        """Suspends an app that has no supervisor."""
-
-        def follow(progress: Progress) -> None:
-            self._activities[name] = OBSTACLES.get(progress.waiting_for, "it is being suspended")
-
-        preempt(name, "local is being drained.")
-        try:
-            suspend.suspend(name, listener=follow)
-        except CraneError as error:
-            self._activities[name] = f"it cannot be suspended: {error.cause or error}"
-            time.sleep(1)
-
-    def _activity(self, name: str, status: Status) -> str:
-        if not unix.is_served(status.config.supervisor):
-            if name not in self._rescues or not self._rescues[name].is_alive():
-                self._rescues[name] = threading.Thread(target=self._rescue, args=[name])
-                self._rescues[name].start()
-        elif time.monotonic() > self.deadline:
-            with suppress(OSError, CraneError):
-                self._activities[name] = ask_supervisor(
-                    status.config.supervisor, "activity", 1, name=name
+    def _notify(self, apps: Iterable[registry.App]) -> None:
+        known = sorted(filter(None, (app.status for app in apps)), key=lambda s: -s.device_bytes)
+        staying = {status.location.worker: status.device_bytes for status in known}
+        seconds, self._notified_at = self.deadline - time.monotonic(), time.monotonic()
+        self._activities |= _notify_supervisors(seconds, self._offers, staying)
+        for status in (each for each in known if not unix.is_served(each.config.supervisor)):
+            name, controller = status.config.name, self._controllers.get(status.config.name)
+            if controller and controller.activity:
+                self._activities[name] = controller.activity
+            if not controller or controller.state.is_over:
+                notice = Notice(status.location.worker, seconds, self._offers).among(staying)
+                self._controllers[name] = Controller.unsupervised(
+                    name, status.location, notice, debug
                 )
-        return self._activities.get(name) or f"it is {status.state}"
 
-    def _fate(self, before: registry.App) -> Fate:
-        app, who = registry.look_up(before.name), (before.name, before.pid)
+    def _fate(self, name: str, app: registry.App | None) -> Fate:
+        who = name, self._pids[name]
         if not app:
             return Fate(*who, "ended")
-        if not app.status:
+        if not (status := app.status):
             return Fate(*who, "running", detail="it has not answered: it may be stopped")
-        if app.status.state == "lost":
+        if status.state == State.LOST:
             return Fate(*who, "lost")
         if _is_local(app):
-            return Fate(*who, "running", detail=self._activity(app.name, app.status))
-        if app.status.state == "suspended":
-            return Fate(*who, "suspended", app.status.location.address)
-        return Fate(*who, "moved", app.status.location.host)
+            return Fate(
+                *who, "running", detail=self._activities.get(name) or f"it is {status.state}"
+            )
+        if status.state == State.SUSPENDED:
+            return Fate(*who, "suspended", status.location.address)
+        return Fate(*who, "moved", status.location.host)
 
     def report(self) -> DrainReport:
-        fates = [self._fate(app) for app in self._apps]
-        empty = all(each.fate != "running" for each in fates)
-        return DrainReport(
-            "local", empty, round((time.monotonic() - self._started) * 1e3, 3), fates
-        )
+        apps = {app.name: app for app in registry.list_apps()}
+        here = list(filter(_is_local, apps.values()))
+        self._pids = {app.name: app.pid for app in here} | self._pids
+        now = time.monotonic()
+        if here and now > min(self._notified_at + REPEAT_SECONDS, self.deadline):
+            self._notify(here)
+        fates = [self._fate(name, apps.get(name)) for name in sorted(self._pids)]
+        if empty := all(each.fate != "running" for each in fates):
+            # Those that were suspended have waited for this before trying to resume.
+            _notify_supervisors(None, [], {})
+        return DrainReport("local", empty, round((now - self._started) * 1e3, 3), fates)
 
 
 def drain(
@@ -150,5 +149,6 @@ def drain(
 def undo(host: Host) -> None:
     if host == LOCAL:
         cordon.end()
+        _notify_supervisors(None, [], {})
     else:
-        request(host, "undo_drain")
+        daemon_at(host).undo_drain()

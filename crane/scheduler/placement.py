@@ -8,18 +8,19 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from crane.apps import registry
-from crane.apps.control import AppGone, AppStopped, Refusal, Status
+from crane.apps.control import AppGone, AppStopped, Refusal, State, Status
 from crane.apps.location import Claim
+from crane.apps.supervisor import supervisor_at
 from crane.base import paths
 from crane.base.errors import CraneError, DoesNotFit, UsageError
 from crane.migrator import suspend
 from crane.migrator.context import Cancelled
 from crane.migrator.migration import Options, move
 from crane.migrator.report import Choice, Listener, Report
-from crane.migrator.workers import ask_supervisor
-from crane.scheduler.candidates import Candidate, Survey
+from crane.scheduler.candidates import Candidate, Inventory
 from crane.scheduler.pools import local_devices
 from crane.scheduler.pools.pool import Allocation, Pool, PoolOptions
+from crane.scheduler.ranking import is_no_worse, ranked, reason
 from crane.wire.address import LOCAL, Host, Target
 
 
@@ -27,9 +28,18 @@ class NothingFits(DoesNotFit):
     pass
 
 
-def survey_for(status: Status, pool: Pool, allocations: Sequence[Allocation] = ()) -> Survey:
-    here = None if status.state == "suspended" else status.location
-    return Survey(pool, status.config, status.device_bytes, here, allocations)
+def candidates_for(
+    status: Status,
+    pool: Pool,
+    allocations: Sequence[Allocation] = (),
+    patience: float | None = None,
+) -> list[Candidate]:
+    """Best first. An app with limited `patience` has no time to measure a device."""
+    here = None if status.state == State.SUSPENDED else status.location
+    inventory = Inventory(pool, status.config, status.device_bytes, here, allocations)
+    if patience:
+        inventory.patience, inventory.measures = min(inventory.patience, patience), False
+    return ranked(pool, inventory.candidates())
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -66,7 +76,7 @@ def _go(
     with (
         _local_claim(candidate.target, app.status, options.ready_by) if is_local else nullcontext()
     ):
-        if app.status.state == "suspended":
+        if app.status.state == State.SUSPENDED:
             return suspend.resume(
                 app.name,
                 candidate.target,
@@ -84,9 +94,9 @@ def take_first(
     listener: Listener | None = None,
     as_seen: bool = False,
 ) -> tuple[Candidate, Report] | None:
-    """Tries them in turn, and gives each that fails its objection.
+    """Tries them in turn, and gives each that fails its rejection.
 
-    With `as_seen`, a device that has gained an app since the offer is not wanted.
+    With `as_seen`, a device that has gained an app since the survey is not wanted.
     """
     assert app.status
     for candidate in candidates:
@@ -108,21 +118,6 @@ def take_first(
 
 
 def explain(candidates: Sequence[Candidate], chosen: Candidate | None, pool: Pool) -> list[Choice]:
-    def reason(candidate: Candidate) -> str:
-        if candidate is chosen:
-            return "the fastest that fits" if pool.prefer == "fast" else "the cheapest that fits"
-        if candidate.rejection or not chosen:
-            return candidate.rejection or "there was no time to try it"
-        if pool.prefer == "fast" and candidate.share < chosen.share:
-            return (
-                "it is slower" if (candidate.speed or 0) < (chosen.speed or 0) else "it is busier"
-            )
-        if candidate.price > chosen.price:
-            return "it costs more"
-        if candidate.current:
-            return "the app is there now"
-        return "it is busier" if candidate.apps > chosen.apps else "it is later in the pool"
-
     return [
         Choice(
             str(candidate.target.host if candidate.target else candidate.member),
@@ -131,16 +126,16 @@ def explain(candidates: Sequence[Candidate], chosen: Candidate | None, pool: Poo
             candidate.speed and round(candidate.speed, 1),
             candidate.free_bytes,
             candidate is chosen,
-            reason(candidate),
+            reason(pool, candidate, chosen),
         )
         for candidate in candidates
     ]
 
 
 def _allocations(status: Status, pool: Pool, wait: bool) -> list[Allocation]:
-    """Slurm jobs are the supervisor's. For an app with no device, it gets one and waits for that."""
+    """Slurm jobs are the supervisor's. For an app with no device, it waits for one."""
     try:
-        found = ask_supervisor(status.config.supervisor, "allocations", None, wait=wait)
+        found = supervisor_at(status.config.supervisor, None).allocations(wait=wait)
     except OSError:
         return []
     by_name = {str(member): member for member in pool.partitions}
@@ -156,20 +151,16 @@ def place_app(name: str, options: Options, listener: Listener | None = None) -> 
         raise UsageError(
             f"{name} has no pool to choose from. Name a host, or start it with --pool."
         )
-    suspended = app.status.state == "suspended"
+    suspended = app.status.state == State.SUSPENDED
     wait = suspended and not pool.targets
     allocations = _allocations(app.status, pool, wait) if pool.partitions else []
-    candidates = survey_for(app.status, pool, allocations).candidates()
+    candidates = candidates_for(app.status, pool, allocations)
 
     current = next(
         (candidate for candidate in candidates if candidate.current and not candidate.rejection),
         None,
     )
-    others = [candidate for candidate in candidates if not candidate.current]
-    if current and pool.prefer == "fast":
-        others = [candidate for candidate in others if candidate.share >= current.share]
-    elif current:
-        others = [candidate for candidate in others if candidate.price <= current.price]
+    others = [c for c in candidates if not c.current and is_no_worse(pool, c, current)]
 
     if taken := take_first(app, others, options, listener):
         chosen, report = taken

@@ -1,4 +1,4 @@
-"""Cancels the jobs of a supervisor that was killed: pending ones now, the rest when the app ends."""
+"""Cancels a killed supervisor's jobs: pending ones now, the rest when the app ends."""
 
 import os
 import re

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from crane.apps.daemon import daemon_at
 from crane.base import paths
 from crane.base.errors import CraneError, UsageError
 from crane.base.log import debug
@@ -19,7 +20,6 @@ from crane.proxy.spawn import python_command
 from crane.scheduler.pools.pool import Allocation, Member, Partition
 from crane.slurm import commands
 from crane.wire.address import Host
-from crane.wire.host import request
 
 RETRY_SECONDS = 30
 """After a job that was refused, or that ended before it listened."""
@@ -228,7 +228,7 @@ class Cluster:
             for job in list(self._jobs.values()):
                 with suppress(CraneError):
                     if job.host:
-                        request(job.host, "devices")
+                        daemon_at(job.host).devices()
 
     def close(self, app_has_ended: bool) -> None:
         """Whatever is not done here is left to the cleanup."""

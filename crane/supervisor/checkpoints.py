@@ -10,10 +10,12 @@ import shlex
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from crane.apps.location import LaunchConfig, Location
 from crane.base.errors import CraneError
 from crane.base.log import debug, say
 from crane.criu import engine, outputs
@@ -23,6 +25,7 @@ from crane.criu.tree import Tree
 from crane.supervisor import signals
 from crane.supervisor.detach import Detachment
 from crane.supervisor.plan import Plan
+from crane.supervisor.process import ManagedProcess
 from crane.supervisor.run import Supervisor
 
 CHECKPOINTED = 75
@@ -81,13 +84,17 @@ class CheckpointingSupervisor(Supervisor):
         say(f"{self.name} is saved, and has ended. To continue it: crane restore {folder}")
         return CHECKPOINTED << 8
 
+    def readmit(
+        self, before: LaunchConfig, make: Callable[[str], ManagedProcess]
+    ) -> tuple[ManagedProcess, Location]:
+        return self._detachment.readmit(before, make)
+
     def _close(self) -> None:
         with self._lock:
             self._tree.close()
         super()._close()
 
     def _start(self) -> int:
-        self._get_service().requests["checkpoint"] = self.checkpoint
         mask = signals.hold()
         if self._manifest and self._restored:
             with self._lock, self._restoring:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crane.apps import registry
-from crane.apps.control import AppGone, Control, Status
-from crane.apps.location import LaunchConfig, Location
+from crane.apps.control import AppGone, Control, State, Status
+from crane.apps.location import LaunchConfig, Location, Route
 from crane.base.errors import CraneError
 from crane.base.log import say
 from crane.criu.manifest import Manifest
@@ -66,19 +66,18 @@ class Detachment:
     def __init__(self, service: Service, tree: Tree) -> None:
         self._service, self._tree = service, tree
         self._detached: dict[bytes, _Detached] = {}
-        service.returning = self._readmit
 
     def expect(self, manifest: Manifest, generation: Path, run: str) -> None:
         """Those of a checkpoint that is being restored, under the new job's name."""
         start = Target.parse(self._service.placer.targets()[0])
         for app in manifest.apps:
             snapshot = str(snapshot_in(generation, app["identity"]))
-            location = Location(str(start.host), "none", snapshot, app["token"], kept=True)
+            location = Location(str(start.host), Route.NONE, snapshot, app["token"], kept=True)
             name = run + app["name"].removeprefix(manifest.name)
             self._detached[bytes.fromhex(app["identity"])] = _Detached(name, location, start)
         self._service.reserve([each.name for each in self._detached.values()])
 
-    def _readmit(
+    def readmit(
         self, before: LaunchConfig, make: Callable[[str], ManagedProcess]
     ) -> tuple[ManagedProcess, Location]:
         if not (detached := self._detached.get(before.identity)):
@@ -109,7 +108,7 @@ class Detachment:
         resume_targets = process.hold()
         _wait_for(lambda: process.is_over or registry.look_up(name), f"{name} did not get a device")
         _wait_for(
-            lambda: not (now := _status(name)) or now.state not in ("moving", "paused"),
+            lambda: not (now := _status(name)) or now.state not in (State.MOVING, State.PAUSED),
             f"{name} did not finish its move",
         )
         if not (before := _status(name)):
@@ -127,7 +126,8 @@ class Detachment:
             control.begin_move()
             control.call(Message("detach", wake=self._tree.hold_shims()))
             # The shim acts only once this connection has closed.
-            process.is_detaching, detached.process = True, None
+            process.expect_detach()
+            detached.process = None
         _wait_for(
             lambda: process not in self._service.processes(), f"{name} did not close its sockets"
         )
@@ -135,12 +135,12 @@ class Detachment:
 
     @staticmethod
     def _save(detached: _Detached, before: Status, snapshot: Path) -> None:
-        if before.state == "suspended":
+        if before.state == State.SUSPENDED:
             shutil.copyfile(before.location.address, snapshot)
             with snapshot.open("rb") as copy:
                 os.fsync(copy)
             return
-        detached.location = Location(before.location.host, "none", str(snapshot), "", kept=True)
+        detached.location = Location(before.location.host, Route.NONE, str(snapshot), "", kept=True)
         detached.goes_to = before.location.target
         suspend.suspend(detached.name, snapshot, kept=True)
         status = registry.require(detached.name).status
@@ -158,7 +158,7 @@ class Detachment:
 
     def _resume(self, detached: _Detached, may_choose: bool) -> None:
         status = _status(detached.name)
-        if not detached.goes_to or not status or status.state != "suspended":
+        if not detached.goes_to or not status or status.state != State.SUSPENDED:
             return
         try:
             suspend.resume(detached.name, detached.goes_to)
@@ -192,7 +192,7 @@ class Detachment:
                 process.release()
 
     def _hand_over(self, identity: bytes) -> None:
-        """To its ward, however long it takes to come back."""
+        """To its controller, however long it takes to come back."""
         detached = self._detached[identity]
         while not detached.is_back and not self._has_ended(detached):
             time.sleep(0.5)

@@ -1,7 +1,7 @@
-"""What a shim starts when it has no supervisor. Its stdin is a socket to that shim.
+"""The fallback supervisor, which a shim starts when it has no other. Its stdin leads to that shim.
 
-It is the supervisor of that one process: under `crane env`, or if by the first OpenCL call `crane run`
-has ended or is another user's. For an app whose supervisor dies later, it does what cannot wait: it
+It supervises that one process: under `crane env`, or if by the first OpenCL call `crane run` has
+ended or is another user's. For an app whose supervisor dies later, it does what cannot wait: it
 suspends the app when its host is drained, and asks after a worker that has gone silent.
 """
 
@@ -67,38 +67,18 @@ def _read_plan(pid: int) -> Plan:
 
 def _keep(connection: socket.socket, enrolment: Message) -> None:
     try:
-        Supervisor(_read_plan(enrolment.pid)).stand_in(connection, enrolment)
+        Supervisor(_read_plan(enrolment.pid)).adopt(connection, enrolment)
     except CraneError as error:
         connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
 
 
 def _rescue(name: str, notice: Notice) -> None:
     from crane.apps import registry
-    from crane.migrator import suspend
-    from crane.scheduler import background
-    from crane.scheduler.eviction import Eviction
+    from crane.scheduler.controller import Controller
 
     status = registry.require(name).status
-    if not status or status.location.worker != notice.worker or notice.seconds is None:
-        return
-    eviction = Eviction(status.location, notice)
-    eviction.outcome = "its `crane run` is gone, so it needs a `crane resume`"
-    probe = eviction.budget(status.device_bytes).allows_macro_probe
-    suspending = background.start(
-        lambda: suspend.suspend(name, listener=eviction.follow, probe_macros=probe)
-    )
-    # No further notice comes to a stand-in.
-    while not background.is_done(suspending, 0.5):
-        if (app := registry.look_up(name)) and app.status:
-            eviction.renew(notice._replace(seconds=eviction.seconds_left))
-        eviction.report()
-    try:
-        report = suspending.result()
-    except CraneError as error:
-        eviction.finish("running", detail=f"it cannot be suspended: {error.cause or error}")
-        raise
-    eviction.finish("suspended", report.destination)
-    say(f"{name} is suspended, as {status.location.host} is being drained. Run `crane resume`.")
+    if status and status.location.worker == notice.worker and notice.seconds is not None:
+        Controller.unsupervised(name, status.location, notice).join()
 
 
 def main() -> None:
@@ -119,7 +99,3 @@ def main() -> None:
         except CraneError as error:
             say(error)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

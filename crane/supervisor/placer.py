@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from crane.apps import cordon
-from crane.apps.location import Claim, LaunchConfig, Location
+from crane.apps.location import Claim, LaunchConfig, Location, Route
 from crane.base.errors import CraneError
 from crane.base.log import say
 from crane.migrator import workers
@@ -64,9 +64,9 @@ class Placer:
 
     def _check_host(self, target: Target) -> None:
         from crane.apps.capabilities import matching, no_such_device
-        from crane.wire.host import request
+        from crane.apps.daemon import daemon_at
 
-        devices = request(target.host, "devices")
+        devices = daemon_at(target.host).devices()
         if not matching(devices, target.selector):
             raise no_such_device(target.selector, str(target.host))
         if devices[0]["draining"] and not self._plan.is_pooled:
@@ -102,13 +102,13 @@ class Placer:
 
     def note_location(self, config: LaunchConfig, location: Location) -> None:
         """Says, once for the whole app, what a worker on a host does not inherit."""
-        if self._has_warned or location.route == "none" or location.host == str(LOCAL):
+        if self._has_warned or location.route == Route.NONE or location.host == str(LOCAL):
             return
         if lost := self._decode(config.settings).lost_on_a_host(self._local.settings):
             self._has_warned = True
             say(
-                f"warning: a worker on {location.host} has the settings of its `crane serve`, and not "
-                f"{config.name}'s {', '.join(lost)}. Choose a device there with --device."
+                f"warning: a worker on {location.host} has the settings of its `crane serve`, "
+                f"and not {config.name}'s {', '.join(lost)}. Choose a device there with --device."
             )
 
     def look_at(self, target: Target, settings: bytes = b"") -> Location:
@@ -159,12 +159,11 @@ class Placer:
         return self.cluster.allocations(self.pool.partitions)
 
     def _candidates(self, config: LaunchConfig) -> "list[Candidate]":
-        from crane.scheduler.candidates import Survey
+        from crane.scheduler.candidates import Inventory
+        from crane.scheduler.ranking import ranked
 
-        candidates = Survey(self.pool, config, allocations=self.allocations()).candidates()
-        if self.pool.name or self.pool.prefer:
-            return candidates
-        return sorted(candidates, key=lambda candidate: self.pool.members.index(candidate.member))
+        inventory = Inventory(self.pool, config, allocations=self.allocations())
+        return ranked(self.pool, inventory.candidates(), to_start=True)
 
     def choose(self, who: str, config: LaunchConfig | None = None) -> tuple[Target, Member | None]:
         """The best device, or the first of a plain list, and the partition if it is Slurm's.

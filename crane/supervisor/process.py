@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from crane.apps.location import LaunchConfig, Location, Notice
+from crane.apps.location import LaunchConfig, Location, Notice, Route
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.log import report_bug, say
@@ -34,35 +34,55 @@ class ManagedProcess:
         self._controller: Controller | None = None
         self._inquiry: threading.Thread | None = None
         self._lock = threading.Lock()
-        self._is_held = self.is_over = False
-        self.is_detaching = False
-        """It is about to hang up for a checkpoint, and has not ended."""
+        self._is_held = self._is_over = self._is_detaching = False
 
-    def controller(self) -> "Controller | None":
+    @property
+    def is_over(self) -> bool:
+        return self._is_over
+
+    @property
+    def is_detaching(self) -> bool:
+        """It is about to hang up for a checkpoint, and has not ended."""
+        return self._is_detaching
+
+    def expect_detach(self) -> None:
+        self._is_detaching = True
+
+    def end(self) -> None:
+        with self._lock:
+            controller, self._controller, self._is_over = self._controller, None, True
+        if controller:
+            controller.end()
+            self._placer.cluster.leave(self.config.name)
+
+    def _start_controller(
+        self, resume_targets: Sequence[Member] | None = None
+    ) -> "Controller | None":
         """Most apps never need one, and it takes a while to load."""
         from crane.scheduler.controller import Controller
+        from crane.scheduler.state import AppState
 
         with self._lock:
-            if not self._controller and self.location and not self.is_over and not self._is_held:
-                name, pool_options, placer = self.config.name, self._plan.pool_options, self._placer
-                pinned = bool(self._plan.start) and not (pool_options.prefer or placer.pool.prefer)
+            if not self._controller and self.location and not self._is_over and not self._is_held:
+                options, pool = self._plan.pool_options, self._placer.pool
+                is_pinned = bool(self._plan.start) and not (options.prefer or pool.prefer)
+                state = AppState(self.location, pool, is_pinned, resume_targets=resume_targets)
                 self._controller = Controller(
-                    name, pool_options, placer.pool, self.location, pinned, placer.cluster
+                    self.config.name, state, options, self._placer.cluster
                 )
             return self._controller
 
     def _watch_pool(self) -> None:
-        pool = self._placer.pool
-        if (pool.name or pool.prefer or pool.partitions) and not self._plan.migrate_every:
-            self.controller()
+        if self._placer.pool.can_change and not self._plan.migrate_every:
+            self._start_controller()
 
     def hold(self) -> Sequence[Member] | None:
-        """Keeps its steward from acting. Returns the refuge, if that had suspended it."""
+        """Keeps its controller from acting. Returns the resume targets, if it waits for one."""
         with self._lock:
             controller, self._controller, self._is_held = self._controller, None, True
         if controller:
             controller.dismiss()
-        return controller.resume_targets if controller else None
+        return controller.state.resume_targets if controller else None
 
     def release(self, resume_targets: Sequence[Member] | None = None) -> None:
         from crane.apps import registry
@@ -72,15 +92,22 @@ class ManagedProcess:
         # The shim's report of its latest move may still be on its way.
         if (app := registry.look_up(self.config.name)) and app.status:
             self.location = app.status.location
-            if self._placer.pool.partitions and self.location.route != "none":
+            if self._placer.pool.partitions and self.location.route != Route.NONE:
                 self._placer.cluster.use(self.config.name, self.location.host)
         self._is_held = False
+        if resume_targets is not None:
+            self._start_controller(resume_targets)
         self._watch_pool()
-        if resume_targets is not None and (controller := self.controller()):
-            controller.resume_targets = resume_targets
-            controller.wake()
 
-    def attend(
+    def hear(self, notice: Notice) -> str:
+        """Returns why it has yet to leave."""
+        controller = self._controller if notice.seconds is None else self._start_controller()
+        if not controller or not self.location:
+            return ""
+        controller.hear(notice, self.location)
+        return controller.activity
+
+    def serve(
         self,
         location: Location,
         limits: Mapping[int, bytes],
@@ -100,21 +127,17 @@ class ManagedProcess:
             host_timeout_ms=math.ceil(self._plan.host_timeout * 1000),
         )
         answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
-        greeting = [*answers, welcome, location.directions(config.libraries)]
+        greeting = [*answers, welcome, location.connect_message(config.libraries)]
         self.location = location
         self._placer.note_location(config, location)
         try:
             self.connection.sendall(b"".join(message.encode() for message in greeting))
-            if pool.partitions and location.route != "none":
+            if pool.partitions and location.route != Route.NONE:
                 self._placer.cluster.use(config.name, location.host)
             self._watch_pool()
             self._listen(vacate)
         finally:
-            with self._lock:
-                self.is_over = True
-            if self._controller:
-                self._controller.stop()
-                self._placer.cluster.leave(config.name)
+            self.end()
 
     def _listen(self, vacate: Callable[[Location], None]) -> None:
         assert self.location
@@ -127,7 +150,7 @@ class ManagedProcess:
                 if message.op == "moved":
                     self._follow(message, vacate)
                 elif message.op == "notice":
-                    self._hear(Notice.decode(message.note))
+                    self.hear(Notice.decode(message.note))
                 elif message.op == "silence":
                     self._investigate(message)
                 else:
@@ -142,11 +165,7 @@ class ManagedProcess:
         vacate(Location.decode(moved.left))
         self._placer.note_location(self.config, self.location)
         if controller := self._controller:
-            controller.wake()
-
-    def _hear(self, notice: Notice) -> None:
-        if (controller := self.controller()) and self.location:
-            controller.hear(notice, self.location)
+            controller.note_move()
 
     def _investigate(self, silence: Message) -> None:
         """In the background, since the host may be as silent as the worker."""
@@ -159,13 +178,14 @@ class ManagedProcess:
             self._inquiry.start()
 
     def _move(self, target: Target) -> None:
+        from crane.apps import registry
         from crane.migrator.migration import Options, move
 
         try:
             # The app is waiting anyway, so nothing is gained by doing things ahead.
             move(self.config.name, target, Options(stop_and_copy=True, warm=False))
         except CraneError as error:
-            if not str(error).endswith("The app has ended."):
+            if registry.look_up(self.config.name):
                 say(error)
         finally:
             # If the app has been killed, what it said before must still be read.

@@ -1,4 +1,4 @@
-"""The supervisor's life. The app waits for all that precedes its start, so little is imported here."""
+"""The supervisor's life. The app waits for all before its start, so this imports little."""
 
 import os
 import signal
@@ -7,6 +7,7 @@ import threading
 
 from crane import child
 from crane.base import paths
+from crane.base.errors import CraneError
 from crane.proxy.settings import Settings
 from crane.supervisor import names, signals
 from crane.supervisor.local import LocalWorkers
@@ -14,6 +15,11 @@ from crane.supervisor.plan import Plan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from crane.apps.location import LaunchConfig, Location
+    from crane.supervisor.process import ManagedProcess
     from crane.supervisor.service import Service
     from crane.wire.codec import Message
 
@@ -38,6 +44,18 @@ class Supervisor:
 
                 self._service = Service(self)
             return self._service
+
+    def checkpoint(self, folder: str, criu: str, leave_running: bool) -> "dict[str, Any]":
+        raise CraneError(
+            f"{self.name} cannot be checkpointed, since it was not started with "
+            "`crane run --checkpointable`. `crane suspend` still frees its device."
+        )
+
+    def readmit(
+        self, before: "LaunchConfig", make: "Callable[[str], ManagedProcess]"
+    ) -> "tuple[ManagedProcess, Location]":
+        """Takes back a process that was detached for a checkpoint."""
+        raise CraneError("another app has taken its name.")
 
     def _accept(self) -> None:
         service = self._get_service()
@@ -117,7 +135,7 @@ class Supervisor:
         finally:
             self._close()
 
-    def stand_in(self, connection: socket.socket, enrolment: "Message") -> None:
+    def adopt(self, connection: socket.socket, enrolment: "Message") -> None:
         """Keeps a process that is running already, until it ends. All signals are blocked."""
 
         def reap() -> None:

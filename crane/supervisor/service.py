@@ -1,15 +1,14 @@
-"""The supervisor's socket: the app's processes enrol there, and commands ask for what it alone has."""
+"""The supervisor's socket, where the app's processes enrol and commands make their requests."""
 
 import os
 import select
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
-from crane.apps import cordon
-from crane.apps.location import LaunchConfig, Location
+from crane.apps.interfaces import SupervisorInterface
+from crane.apps.location import LaunchConfig, Location, Route
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.migrator import workers
@@ -17,7 +16,8 @@ from crane.proxy.settings import Settings
 from crane.supervisor import names
 from crane.supervisor.placer import Placer
 from crane.supervisor.process import ManagedProcess
-from crane.wire.address import LOCAL, Target
+from crane.supervisor.requests import Requests
+from crane.wire import rpc
 from crane.wire.codec import Message, check_version, pack, unpack
 from crane.wire.transport import unix
 
@@ -52,20 +52,6 @@ class Service:
             pool_options=plan.pool_options,
         )
         self.placer = Placer(plan, self._config, supervisor.workers)
-        self.requests: dict[str, Callable[..., Any]] = {
-            "worker": self._worker,
-            "settle": self._settle,
-            "activity": self._activity,
-            "allocations": self._allocations,
-            "checkpoint": self._refuse_checkpoint,
-        }
-        self.returning: (
-            Callable[
-                [LaunchConfig, Callable[[str], ManagedProcess]], tuple[ManagedProcess, Location]
-            ]
-            | None
-        ) = None
-        """Takes back a process that was detached for a checkpoint."""
         self._names = names.for_processes(supervisor.name)
         self._trace: Trace | None = None
         self._changed = threading.Condition()
@@ -105,56 +91,19 @@ class Service:
             request = request or Message.decode(unix.receive_packet(connection, 1 << 20))
             if request.op == "enrol":
                 check_version(request.version, "its shim")
-                self._attend(connection, request)
+                self._enrol(connection, request)
                 return
-            try:
-                op, arguments = unpack(request.request)
-                service = self.requests[op]
-            except (ValueError, TypeError, KeyError, AttributeError):
-                raise CraneError("the supervisor got a request that it does not know.") from None
-            connection.sendall(Message("reply", text=pack(service(**arguments))).encode())
+            requests = Requests(self._supervisor, self)
+            reply = rpc.answer(SupervisorInterface, requests, lambda: unpack(request.request))
+            if "error" in reply:
+                raise CraneError(reply["error"])
+            connection.sendall(Message("reply", text=pack(reply["result"])).encode())
         except CraneError as error:
             connection.sendall(Message("reply", status=1, text=str(error).rstrip(".")).encode())
 
     def processes(self) -> list[ManagedProcess]:
         with self._changed:
             return list(self._processes)
-
-    def _worker(self, selector: str, settings: bytes = b"") -> bytes:
-        return self.placer.look_at(Target(LOCAL, selector), settings).encode()
-
-    def _settle(self) -> None:
-        """The local devices have been closed."""
-        self._supervisor.workers.drop_spare()
-        closed = cordon.current()
-        for process in self.processes():
-            # One that was given a worker a moment ago is not listed yet.
-            while (
-                process.location
-                and process in self._processes
-                and not unix.is_served(process.control)
-            ):
-                time.sleep(0.02)
-            if closed and closed.deadline is not None and (controller := process.controller()):
-                controller.wake()
-
-    def _activity(self, name: str) -> str:
-        """Why a process has not left the local devices yet."""
-        controllers = (
-            process.controller() for process in self.processes() if process.config.name == name
-        )
-        return next((controller.activity for controller in controllers if controller), "")
-
-    def _allocations(self, wait: bool) -> list[tuple[str, str]]:
-        if wait:
-            self.placer.choose("")
-        return [(str(member), str(host)) for member, host in self.placer.allocations()]
-
-    def _refuse_checkpoint(self, **_: object) -> None:
-        raise CraneError(
-            f"{self._config.run} cannot be checkpointed, since it was not started with "
-            "`crane run --checkpointable`. `crane suspend` still frees its device."
-        )
 
     def reserve(self, taken: Collection[str]) -> None:
         self._names = (name for name in self._names if name not in taken)
@@ -186,7 +135,7 @@ class Service:
             )
         return settings, before.own_variables
 
-    def _attend(self, connection: socket.socket, request: Message) -> None:
+    def _enrol(self, connection: socket.socket, request: Message) -> None:
         settings, own_variables = self._settings(connection, request)
 
         def make(name: str | None) -> ManagedProcess:
@@ -206,24 +155,24 @@ class Service:
         location: Location | None = None
         if not request.app_note:
             process = make(None)
-        elif self.returning:
-            process, location = self.returning(LaunchConfig.decode(request.app_note), make)
         else:
-            raise CraneError("another app has taken its name.")
+            process, location = self._supervisor.readmit(
+                LaunchConfig.decode(request.app_note), make
+            )
         try:
             location, limits = (
                 (location, {}) if location else self.placer.receive(process.config, request.pid)
             )
             trace = self._trace.add_process(process.config.name, request.pid) if self._trace else ""
-            process.attend(location, limits, trace, self._vacate)
+            process.serve(location, limits, trace, self._vacate)
         finally:
             if process.location and not process.is_detaching and _has_hung_up(connection):
                 self._vacate(process.location)
             if not unix.is_served(process.control):
                 paths.remove(process.control)
+            process.end()
             with self._changed:
                 self._processes.remove(process)
-                process.is_over = True
 
     def _vacate(self, location: Location) -> None:
         def persist() -> None:
@@ -236,9 +185,9 @@ class Service:
                 self._vacating -= 1
                 self._changed.notify_all()
 
-        if location.route == "direct":
+        if location.route == Route.DIRECT:
             paths.remove(location.address)
-        elif location.route != "shm":
+        elif location.route != Route.SHM:
             with self._changed:
                 self._vacating += 1
             threading.Thread(target=persist, daemon=True).start()

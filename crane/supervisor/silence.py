@@ -3,11 +3,11 @@
 import time
 
 from crane.apps.control import Control
+from crane.apps.daemon import is_closed, worker_has_ended
 from crane.apps.location import Location
 from crane.base.errors import CraneError, Unreachable
 from crane.base.log import debug
 from crane.wire.codec import Message
-from crane.wire.host import is_closed, worker_has_ended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from crane.vm import protocol
 from crane.vm.hypervisor import Limits
 from crane.vm.protocol import GuestApp
 from crane.vm.shell import Shell
+from crane.wire import rpc
 from crane.wire.address import Host, Target
 
 PROGRESS_SECONDS = 1.0
@@ -31,34 +33,42 @@ class Guest:
     """Each call that gives a list of apps gives all of them, as they are afterwards."""
 
     def __init__(self, shell: Shell, crane: str, proxy: Host) -> None:
-        self._shell, self._crane, self._proxy = shell, crane, proxy
+        self._shell, self._crane, self._proxy = shell, crane, str(proxy)
         self._session, self._serials = os.urandom(8).hex(), count()
         self._progress_file = ""
 
     def survey(self, *reaching: Host, patience: float = 0) -> list[GuestApp]:
         """Requires that those hosts let in each user who has an app to move."""
-        return self._apps("survey", reaching=list(map(str, reaching)), patience=patience)
+        hosts = list(map(str, reaching))
+        return self._apps(
+            self._guest().survey(proxy=self._proxy, reaching=hosts, patience=patience)
+        )
 
     def divert(self, to: Host | None) -> list[GuestApp]:
         """Apps that start from now on go there, or wait."""
-        return self._apps("divert", to=to and str(to))
+        return self._apps(self._guest().divert(proxy=self._proxy, to=str(to) if to else None))
 
     def reopen(self, device: str) -> list[GuestApp]:
         """Waits for the guest's driver to find its GPU, and lets apps start on it again."""
-        return self._apps("reopen", device=device)
+        return self._apps(self._guest().reopen(proxy=self._proxy, device=device))
 
     def move(
         self, app: GuestApp, to: Target | None, limits: Limits, listener: Listener | None
     ) -> Moved | None:
         """With nowhere to go, it is parked. None means that it has ended meanwhile."""
-        arguments = {"folder": app.folder, "name": app.name, "limits": limits}
-        if to:
-            arguments |= {"to": str(to.host), "device": to.selector}
-        moved = self._ask("move", arguments, self._watcher(listener))
+        moved = self._guest(self._watcher(listener)).move(
+            folder=app.folder,
+            name=app.name,
+            limits=list(limits),
+            to=str(to.host) if to else "",
+            device=to.selector if to else "",
+        )
         return Moved(**moved) if moved else None
 
-    def _apps(self, op: str, **arguments: Any) -> list[GuestApp]:
-        result = self._ask(op, arguments | {"proxy": str(self._proxy)}, lambda: None)
+    def _guest(self, meanwhile: Callable[[], None] = lambda: None) -> protocol.GuestInterface:
+        return rpc.client(protocol.GuestInterface, partial(self._send, meanwhile=meanwhile))
+
+    def _apps(self, result: dict[str, Any]) -> list[GuestApp]:
         self._progress_file = result["progress_file"]
         return [GuestApp(**app) for app in result["apps"]]
 
@@ -77,7 +87,7 @@ class Guest:
 
         return look
 
-    def _ask(self, op: str, arguments: dict[str, Any], meanwhile: Callable[[], None]) -> Any:
+    def _send(self, op: str, arguments: dict[str, Any], meanwhile: Callable[[], None]) -> Any:
         request = {
             "version": protocol.VERSION,
             "session": self._session,

@@ -5,7 +5,7 @@
 """
 
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from crane.base.errors import CraneError, DoesNotFit, printable
 
@@ -47,6 +47,18 @@ class GuestApp(NamedTuple):
         }
         remote = "cannot reach its worker on" if self.unreachable else "runs on"
         return f"{self} {phrases.get(self.where, f'{remote} {printable(self.host)}')}"
+
+
+class GuestInterface(Protocol):
+    def survey(self, *, proxy: str, reaching: list[str], patience: float) -> dict[str, Any]: ...
+
+    def divert(self, *, proxy: str, to: str | None) -> dict[str, Any]: ...
+
+    def reopen(self, *, proxy: str, device: str) -> dict[str, Any]: ...
+
+    def move(
+        self, *, folder: str, name: str, limits: list[float | None], to: str = "", device: str = ""
+    ) -> dict[str, Any] | None: ...
 
 
 def failure(error: CraneError) -> dict[str, Any]:

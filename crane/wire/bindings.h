@@ -19,7 +19,7 @@ struct channel *bridge_connect(const char *endpoint, const uint8_t *server_key,
 
 /* libcrane-executor.so */
 struct worker_state {
-    bool adopted, leaving, abandoned, spilled, hung_up;
+    bool adopted, leaving, abandoned, spilled, memory_wanted, hung_up;
     unsigned connections, jobs;
     uint64_t heard, device_bytes;
     int64_t silence;
@@ -33,7 +33,10 @@ bool worker_listen_zmq(struct executor *executor, const char *endpoint, int list
                        const uint8_t *secret_key, const uint8_t *client_key);
 struct worker_state worker_state(struct executor *executor);
 void worker_ping(struct executor *executor, const char *notice, size_t size);
-bool worker_spill(struct executor *executor, int file);
+bool worker_begin_spill(struct executor *executor, struct buffer *sizes);
+void worker_release_memory(struct executor *executor);
+bool worker_allocate_memory(struct executor *executor);
+void worker_end_spill(struct executor *executor);
 bool worker_call(struct executor *executor, const char *packet, size_t size, void *bulk,
                  size_t bulk_size, struct buffer *replies);
 void worker_append(struct buffer *buffer, const char *data, size_t size);

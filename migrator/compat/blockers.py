@@ -3,13 +3,12 @@
 import hashlib
 import time
 
-from crane.apps import registry
+from crane.apps import cache, registry
 from crane.apps.capabilities import Device, split_devices
 from crane.apps.control import Control
 from crane.base.errors import CraneError
 from crane.migrator.compat import programs
 from crane.migrator.compat.width import Width
-from crane.scheduler.pools import cache
 from crane.wire.codec import Message
 
 _SLOW_SECONDS = 0.05

@@ -6,19 +6,21 @@ from collections import Counter
 from crane.api.queries import COMMON_BITS, LEAST, LEAST_EACH, MOST, QUERIES
 from crane.apps.capabilities import Device, query_code
 from crane.apps.session import Reply
-from crane.base.errors import CraneError, DoesNotFit, printable
+from crane.base.errors import DoesNotFit, printable
 from crane.base.log import say
 from crane.base.units import format_size
 from crane.migrator.compat import programs, rounding
 from crane.migrator.compat.compiler import is_capability
 from crane.migrator.compat.history import History
 from crane.migrator.compat.launches import Excess, Kernel, Trial, name_of
+from crane.migrator.driver_errors import (
+    OUT_OF_MEMORY,
+    driver_failure,
+)
 from crane.migrator.records import Records, allocation_size
 from crane.wire.codec import Message, unpack_words
 
 _BUILD_LOG = 0x1183
-OUT_OF_HOST_MEMORY = -6
-_OUT_OF_MEMORY = (-4, -5, OUT_OF_HOST_MEMORY)
 
 # By the image's type, the limits on each dimension of its extent.
 _IMAGE_LIMITS = {
@@ -48,14 +50,6 @@ _FORWARD_PROGRESS = "DEVICE_SUB_GROUP_INDEPENDENT_FORWARD_PROGRESS"
 
 class BeyondLimit(DoesNotFit):
     """A refusal that starting the app in a pool would have prevented."""
-
-
-def driver_failure(doing: str, status: int) -> CraneError:
-    if status in _OUT_OF_MEMORY:
-        return DoesNotFit(
-            f"the destination ran out of memory while {doing}. Free some there, or choose another."
-        )
-    return CraneError(f"the destination's driver failed with error {status} while {doing}.")
 
 
 def _describe(record: Message) -> str:
@@ -245,7 +239,7 @@ class Fit:
             build = self._records.live[record.build]
             device = self._device(build.device)
             self._kernels[record.id] = Kernel(record, reply.answers, build.context, device)
-        if reply.status in _OUT_OF_MEMORY:
+        if reply.status in OUT_OF_MEMORY:
             raise driver_failure(f"making {_describe(record)}", reply.status)
         if record.op == "create_function" and (reply.status or reply.value != record.arguments):
             raise DoesNotFit(

@@ -160,8 +160,8 @@ class History:
     @staticmethod
     def _cannot_ask(source: Preflight, names: set[str]) -> CraneError:
         return CraneError(
-            f"a program tests {min(names)}, and the compiler on {source.session.location.host} fails "
-            "when it is asked about that. Free some disk space and memory there."
+            f"a program tests {min(names)}, and the compiler on {source.session.location.host} "
+            "fails when it is asked about that. Free some disk space and memory there."
         )
 
     def _ask(self, source: Preflight, index: int, names: set[str]) -> Compiler | None:

@@ -13,8 +13,11 @@ from crane.apps.session import Reply, Session
 from crane.base.errors import printable
 from crane.migrator.compat import programs
 from crane.migrator.compat.compiler import spare_id
-from crane.migrator.compat.fit import BeyondLimit, driver_failure
+from crane.migrator.compat.fit import BeyondLimit
 from crane.migrator.compat.launches import Kernel
+from crane.migrator.driver_errors import (
+    driver_failure,
+)
 from crane.migrator.records import Records
 from crane.migrator.report import FORCED
 from crane.wire.codec import Message, pack_words

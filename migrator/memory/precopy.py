@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from crane.api.messages import LIMITS
+from crane.apps.location import Route
 from crane.base.errors import CraneError
-from crane.migrator.compat.fit import driver_failure
+from crane.migrator.driver_errors import (
+    driver_failure,
+)
 from crane.migrator.memory.baselines import Baselines, Delta
 from crane.migrator.memory.chunks import Ranges, count_in
 from crane.migrator.memory.scanner import Scanner
@@ -85,7 +88,7 @@ class PreCopy:
         for id in changes.freed:
             self._allocations.pop(id, None)
             self._baselines.drop(id)
-        direct = self._source.location.route == "direct"
+        direct = self._source.location.route == Route.DIRECT
         new = [
             Allocation(record.id, size, shared=direct and bool(record.flags & _USE_HOST_PTR))
             for record in changes.made
@@ -131,7 +134,7 @@ class PreCopy:
         self._baselines.flush()
 
     def send(
-        self, differences: list[Difference], carried: Callable[[int], None], paused: bool
+        self, differences: list[Difference], sent: Callable[[int], None], paused: bool
     ) -> None:
         self._clear(differences)
         pieces = (
@@ -141,7 +144,7 @@ class PreCopy:
                 each.allocation.id, each.allocation.size, each.delta.to_send
             )
         )
-        unread = self._transfer.carry(pieces, carried)
+        unread = self._transfer.send(pieces, sent)
 
         # What was sent may be newer than what was scanned, so only the destination knows.
         touched = [(d.allocation.id, d.delta.ranges) for d in differences if d.delta.prints]

@@ -9,9 +9,13 @@ from collections.abc import Sequence
 from itertools import chain
 
 from crane.api.messages import LIMITS
+from crane.apps.location import Route
 from crane.base.errors import CraneError
 from crane.base.log import debug
-from crane.migrator.compat.fit import OUT_OF_HOST_MEMORY
+from crane.migrator.driver_errors import (
+    OUT_OF_HOST_MEMORY,
+    short_of_memory,
+)
 from crane.migrator.memory.chunks import Ranges, as_words, batches
 from crane.migrator.preflight import Preflight
 from crane.migrator.records import Records
@@ -21,13 +25,6 @@ from crane.wire.codec import Message, member, member_name
 
 _READ_BACK_CHUNKS = 64
 """In one scan that reads memory back, since the executor must hold them all."""
-
-
-def short_of_memory(host: str) -> CraneError:
-    return CraneError(
-        f"its process on {host} has too little memory or address space left to read the app's "
-        "memory safely. Free some there, or raise that process's limit with prlimit --as."
-    )
 
 
 class Scanner:
@@ -47,7 +44,7 @@ class Scanner:
             if self._is_source and not paused:
                 warm(self._session, scanner=index)
             return self._prepare(context, "compile")
-        if not self._is_source and self._session.location.route != "direct":
+        if not self._is_source and self._session.location.route != Route.DIRECT:
             status = self._prepare(context, "compile")
         elif not paused and (binary := self._proved_binary(index)):
             status = self._prepare(context, "binary", binary)

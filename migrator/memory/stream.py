@@ -9,25 +9,24 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from itertools import cycle
 from typing import Any, TypeVar
 
-from crane.apps.session import Executor
+from crane.apps.session import Data, Executor, Extent, Piece
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.log import report_bug
+from crane.migrator.memory.copy import PIECE_SIZE, WorkerSink, copy, from_worker
 from crane.wire.address import listen_on
 from crane.wire.codec import CHUNK_SIZE, pack_words, unpack_words
 from crane.wire.transport import unix
 
-PIECE_SIZE = 4 << 20
 DIAL_SECONDS = 3
 SILENCE_SECONDS = 15
-
-Piece = tuple[int, Sequence[int]]
-"""An allocation and runs in it, of at most PIECE_SIZE in all. Runs are offsets and sizes."""
 
 _T = TypeVar("_T")
 _HEADER = struct.Struct("<QII")  # allocation, or zero to end a batch; words of runs; bytes to come
@@ -41,40 +40,69 @@ _TCP_OPTIONS = {
 }
 
 
-def piece_size(piece: Piece) -> int:
-    return sum(piece[1][1::2])
-
-
-def _new_buffers() -> Iterator[memoryview]:
-    """One is on the wire while the device has the other."""
-    return cycle([memoryview(bytearray(PIECE_SIZE)) for _ in range(2)])
-
-
 def _cork(stream: socket.socket, corked: bool) -> None:
     """Or each TLS record of 16 KiB would be a segment, and a wake-up, of its own."""
     if stream.family != socket.AF_UNIX:
         stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
 
 
-def _compress(data: memoryview) -> memoryview:
+def _compress(extent: Extent) -> Extent:
     import zstandard
 
     compressor = zstandard.ZstdCompressor(level=1)
+    data = extent.data
     sample = data[len(data) // 2 :][:CHUNK_SIZE]
     if len(compressor.compress(sample)) > 0.9 * len(sample):
-        return data
+        return extent
     packed = compressor.compress(data)
-    return memoryview(packed) if len(packed) < len(data) else data
+    return extent._replace(data=packed) if len(packed) < len(data) else extent
 
 
-def _expand(data: memoryview, size: int) -> memoryview:
+def _expand(extent: Extent) -> Extent:
+    if (size := sum(extent.runs[1::2])) == len(extent.data):
+        return extent
     import zstandard
 
-    return memoryview(zstandard.ZstdDecompressor().stream_reader(data).read(size))
+    data: Data = zstandard.ZstdDecompressor().stream_reader(extent.data).read(min(size, PIECE_SIZE))
+    return extent._replace(data=data)
 
 
-class BulkEnd:
-    """One end of the stream. Its public methods are what a migrator may ask of a worker."""
+def _from_stream(stream: socket.socket, buffers: Iterator[memoryview]) -> Iterator[Extent]:
+    """One batch."""
+    header = bytearray(_HEADER.size)
+    while True:
+        unix.receive_into(stream, memoryview(header))
+        memory, words, size = _HEADER.unpack(header)
+        if not memory:
+            return
+        if size > PIECE_SIZE or words > 2 * PIECE_SIZE // CHUNK_SIZE:
+            raise ConnectionResetError("a piece is over the limit of its size")
+        runs, data = bytearray(8 * words), next(buffers)[:size]
+        unix.receive_into(stream, memoryview(runs))
+        unix.receive_into(stream, data)
+        yield Extent(memory, unpack_words(bytes(runs)), data)
+
+
+class _StreamSink:
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream = stream
+        self.status = 0
+        """The other end's driver's."""
+
+    def write(self, extents: Iterable[Extent]) -> None:
+        stream, status = self._stream, bytearray(_STATUS.size)
+        _cork(stream, True)
+        for memory, runs, data in extents:
+            stream.sendall(_HEADER.pack(memory, len(runs), len(data)) + pack_words(runs))
+            stream.sendall(data)
+        stream.sendall(_HEADER.pack(0, 0, 0))
+        _cork(stream, False)
+        unix.receive_into(stream, memoryview(status))
+        (self.status,) = _STATUS.unpack(status)
+
+
+class StreamEnd:
+    """A worker's StreamInterface, or the migrator's on behalf of an executor inside an app."""
 
     def __init__(
         self,
@@ -91,7 +119,6 @@ class BulkEnd:
         self._listener: socket.socket | None = None
         self._stream: Future[socket.socket] | None = None
         self._receiver: Future[None] | None = None
-        self._buffers: Iterator[memoryview] | None = None
 
     def _submit(self, task: Callable[..., _T], *arguments: Any) -> Future[_T]:
         """Once the stream has broken, nobody asks for the results that were still to come."""
@@ -104,7 +131,7 @@ class BulkEnd:
         future.add_done_callback(check)
         return future
 
-    def listen(self, local: bool) -> dict[str, Any]:
+    def listen(self, *, local: bool) -> dict[str, Any]:
         """Returns what the other end needs to dial."""
         self.close()
         invitation: dict[str, Any] = {"token": os.urandom(_TOKEN_SIZE)}
@@ -144,7 +171,7 @@ class BulkEnd:
             listener.close()
             paths.remove(invitation.get("path", ""))
 
-    def dial(self, address: str, invitation: dict[str, Any]) -> None:
+    def dial(self, *, address: str, invitation: dict[str, Any]) -> None:
         self.close()
         if "path" in invitation:
             stream = unix.connect(invitation["path"], DIAL_SECONDS)
@@ -158,81 +185,52 @@ class BulkEnd:
         self._stream = Future()
         self._stream.set_result(stream)
 
-    def _connected(self) -> tuple[socket.socket, Iterator[memoryview]]:
+    def _connected(self) -> socket.socket:
         if not self._stream:
             raise CraneError("the stream for memory is not open.")
         stream = self._stream.result()
-        if not self._buffers:
-            self._buffers = _new_buffers()
-            if stream.family != socket.AF_UNIX:
-                stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                for option, value in _TCP_OPTIONS.items():
-                    stream.setsockopt(socket.IPPROTO_TCP, option, value)
-            stream.settimeout(self._timeout)
-        return stream, self._buffers
+        if stream.family != socket.AF_UNIX:
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _TCP_OPTIONS.items():
+                stream.setsockopt(socket.IPPROTO_TCP, option, value)
+        stream.settimeout(self._timeout)
+        return stream
 
-    def push(self, pieces: list[Piece], compress: bool) -> dict[str, Any]:
-        """Returns once all is stored. The app may have freed an allocation: those are `unread`."""
-        stream, buffers = self._connected()
-        sent, unread = 0, []
-
-        def load(piece: Piece, buffer: memoryview) -> memoryview | None:
-            data = buffer[: piece_size(piece)]
-            if self._executor.fetch(*piece, data):
-                return None
-            return _compress(data) if compress else data
-
-        _cork(stream, True)
-        loading = self._submit(load, pieces[0], next(buffers))
+    def _read_ahead(self, source: Iterator[Extent]) -> Generator[Extent, None, None]:
+        """One extent is on the wire while the device has the other."""
+        reading = self._submit(next, source, None)
         try:
-            for index, (memory, runs) in enumerate(pieces, 1):
-                data = loading.result()
-                if index < len(pieces):
-                    loading = self._submit(load, pieces[index], next(buffers))
-                if data is None:
-                    unread.append(memory)
-                    continue
-                stream.sendall(_HEADER.pack(memory, len(runs), len(data)) + pack_words(runs))
-                stream.sendall(data)
-                sent += len(data)
+            while extent := reading.result():
+                reading = self._submit(next, source, None)
+                yield extent
         finally:
             # The caller may go on to close the session that this is using.
-            loading.exception()
-        stream.sendall(_HEADER.pack(0, 0, 0))
-        _cork(stream, False)
-        status = bytearray(_STATUS.size)
-        unix.receive_into(stream, memoryview(status))
-        return {"sent": sent, "unread": unread, "status": _STATUS.unpack(status)[0]}
+            reading.exception()
+
+    def push(self, *, pieces: list[Piece], compress: bool) -> dict[str, Any]:
+        """Returns once all is stored. The app may have freed an allocation: those are `unread`."""
+        sink = _StreamSink(self._connected())
+        unread: list[int] = []
+        source = from_worker(self._executor, pieces, lambda memory, _: unread.append(memory))
+        with closing(self._read_ahead(map(_compress, source) if compress else source)) as extents:
+            sent = copy(extents, sink)
+        return {"sent": sent, "unread": unread, "status": sink.status}
 
     def receive(self) -> None:
         """From now on, stores whatever the other end pushes."""
-        self._receiver = self._submit(self._receive, *self._connected())
+        self._receiver = self._submit(self._receive, self._connected())
 
-    def _receive(self, stream: socket.socket, buffers: Iterator[memoryview]) -> None:
-        def store(memory: int, runs: Sequence[int], data: memoryview) -> int:
-            size = piece_size((memory, runs))
-            return self._executor.store(
-                memory, runs, data if len(data) == size else _expand(data, min(size, PIECE_SIZE))
-            )
-
-        header = bytearray(_HEADER.size)
-        storing: Future[int] | None = None
-        status = 0
+    def _receive(self, stream: socket.socket) -> None:
+        buffers = cycle([memoryview(bytearray(PIECE_SIZE)) for _ in range(2)])
+        sink = WorkerSink(self._executor)
         with stream:
             while True:
-                unix.receive_into(stream, memoryview(header))
-                memory, words, size = _HEADER.unpack(header)
-                if size > PIECE_SIZE or words > 2 * PIECE_SIZE // CHUNK_SIZE:
-                    return
-                runs, data = bytearray(8 * words), next(buffers)[:size]
-                unix.receive_into(stream, memoryview(runs))
-                unix.receive_into(stream, data)
-                status = (storing.result() if storing else 0) or status
-                if memory:
-                    storing = self._submit(store, memory, unpack_words(bytes(runs)), data)
-                else:
-                    stream.sendall(_STATUS.pack(status))
-                    storing, status = None, 0
+                with closing(self._read_ahead(_from_stream(stream, buffers))) as extents:
+                    with suppress(CraneError):
+                        copy(map(_expand, extents), sink)
+                    # After a failure, the sender reads the status only at the end of its batch.
+                    deque(extents, maxlen=0)
+                stream.sendall(_STATUS.pack(sink.status))
 
     def close(self) -> None:
         """Also ends a push that is under way."""
@@ -246,4 +244,4 @@ class BulkEnd:
                 continue
         if self._receiver:
             self._receiver.exception()
-        self._listener = self._stream = self._receiver = self._buffers = None
+        self._listener = self._stream = self._receiver = None

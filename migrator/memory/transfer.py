@@ -1,25 +1,32 @@
-"""Gets bytes from the source's memory into the destination's, by the best path there is."""
+"""Drives the copy loop between two workers: chooses the path, paces the batches and measures."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from crane.apps.session import Session
+from crane.apps.interfaces import StreamInterface
+from crane.apps.location import Route
+from crane.apps.session import Piece, Session
 from crane.base.errors import CraneError, Unreachable
-from crane.migrator.compat.fit import OUT_OF_HOST_MEMORY, driver_failure
+from crane.migrator.driver_errors import OUT_OF_HOST_MEMORY, short_of_memory
 from crane.migrator.memory.chunks import Ranges, as_words, batches
-from crane.migrator.memory.scanner import short_of_memory
-from crane.migrator.memory.stream import PIECE_SIZE, BulkEnd, Piece, piece_size
+from crane.migrator.memory.copy import (
+    PIECE_SIZE,
+    WorkerSink,
+    copy,
+    from_worker,
+    piece_size,
+    store_failure,
+)
+from crane.migrator.memory.stream import StreamEnd
 from crane.migrator.watchdog import STALL_SECONDS
 from crane.wire.address import Host
-from crane.wire.codec import CHUNK_SIZE, Message
+from crane.wire.codec import CHUNK_SIZE
 
 BATCH_SECONDS = 0.25
 CAPPED_BATCH_SECONDS = 0.05
 FAST_LINK = 250e6
 """Bytes a second beyond which compressing cannot win."""
-
-Ask = Callable[..., Any]
 
 
 class Compression:
@@ -44,8 +51,8 @@ class Transfer:
     def __init__(self, source: Session, destination: Session, bandwidth: float | None) -> None:
         self._source, self._destination = source, destination
         self._bandwidth = bandwidth
-        self._own_ends: list[BulkEnd] = []
-        self._push: Ask | None = None
+        self._own_ends: list[StreamEnd] = []
+        self._sender: StreamInterface | None = None
         self._tried = False
         self._compression = Compression()
         self._recent_bytes = self._recent_seconds = 0.0
@@ -54,7 +61,7 @@ class Transfer:
 
     @property
     def path(self) -> str:
-        return "direct" if self._push else "relayed"
+        return "direct" if self._sender else "relayed"
 
     @property
     def rate(self) -> float:
@@ -65,36 +72,36 @@ class Transfer:
         for end in self._own_ends:
             end.close()
 
-    def _end(self, session: Session) -> Ask:
+    def _end(self, session: Session) -> StreamInterface:
         """An executor inside an app has no Python, so the migrator stands in, from beside it."""
-        if session.location.route != "direct":
-            return session.ask
-        end = BulkEnd(session, timeout=STALL_SECONDS)
+        if session.location.route != Route.DIRECT:
+            return session.worker
+        end = StreamEnd(session, timeout=STALL_SECONDS)
         self._own_ends.append(end)
-        return lambda op, **arguments: getattr(end, op)(**arguments)
+        return end
 
     def open_stream(self, source_has_room: Callable[[], bool]) -> None:
         """Where neither end can reach the other, or the source is short, the migrator relays."""
         # A receiver in this process would need the destination's session to itself.
-        if self._tried or self._destination.location.route == "direct":
+        if self._tried or self._destination.location.route == Route.DIRECT:
             return
         self._tried = True
-        if self._source.location.route != "direct" and not source_has_room():
+        if self._source.location.route != Route.DIRECT and not source_has_room():
             return
         sender, receiver = self._end(self._source), self._end(self._destination)
         ways = [(self._destination, receiver, sender), (self._source, sender, receiver)]
         remote = [way for way in ways if way[0].location.address.startswith("tcp://")]
         for session, listener, dialler in remote or ways[:1]:
             try:
-                invitation = listener("listen", local=not remote)
+                invitation = listener.listen(local=not remote)
                 address = Host.parse(session.location.address).name if remote else ""
-                dialler("dial", address=address, invitation=invitation)
-                receiver("receive")
+                dialler.dial(address=address, invitation=invitation)
+                receiver.receive()
             except Unreachable:
                 raise
             except (CraneError, OSError):
                 continue
-            self._push = sender
+            self._sender = sender
             return
 
     def pieces(self, memory: int, size: int, ranges: Ranges) -> Iterator[Piece]:
@@ -104,21 +111,21 @@ class Transfer:
             runs[-1] = min(runs[-1], size - runs[-2])
             yield memory, runs
 
-    def carry(self, pieces: Iterable[Piece], carried: Callable[[int], None]) -> set[int]:
-        """Returns the allocations that could not be read. `carried` hears of each batch's size."""
+    def send(self, pieces: Iterable[Piece], sent: Callable[[int], None]) -> set[int]:
+        """Returns the allocations that could not be read. `sent` hears of each batch's size."""
         unread: set[int] = set()
         batch: list[Piece] = []
         size = 0
         for piece in pieces:
             if batch and (size >= self._batch_size() or len(batch) == 4096):
-                unread.update(self._carry_batch(batch, size))
-                carried(size)
+                unread.update(self._send_batch(batch, size))
+                sent(size)
                 batch, size = [], 0
             batch.append(piece)
             size += piece_size(piece)
         if batch:
-            unread.update(self._carry_batch(batch, size))
-            carried(size)
+            unread.update(self._send_batch(batch, size))
+            sent(size)
         return unread
 
     def _batch_size(self) -> float:
@@ -126,23 +133,23 @@ class Transfer:
             return min(max(self.rate, self._bandwidth) * CAPPED_BATCH_SECONDS, 64 * PIECE_SIZE)
         return max(self.rate * BATCH_SECONDS, 2 * PIECE_SIZE)
 
-    def _carry_batch(self, batch: list[Piece], size: int) -> list[int]:
+    def _send_batch(self, batch: list[Piece], size: int) -> list[int]:
         started = time.monotonic()
         compress = self._compression.wanted()
         try:
             outcome = (
-                self._push("push", pieces=batch, compress=compress)
-                if self._push
+                self._sender.push(pieces=batch, compress=compress)
+                if self._sender
                 else self._relay(batch)
             )
         except Unreachable:
             raise
         except (CraneError, OSError) as error:
-            if not self._push:
+            if not self._sender:
                 raise
             raise Unreachable(f"the copy to the destination broke off ({error}).") from error
         if outcome["status"]:
-            raise driver_failure("storing the app's memory", outcome["status"])
+            raise store_failure(outcome["status"])
         if self._bandwidth:
             time.sleep(max(0, started + outcome["sent"] / self._bandwidth - time.monotonic()))
 
@@ -157,18 +164,12 @@ class Transfer:
         return unread
 
     def _relay(self, batch: list[Piece]) -> dict[str, Any]:
-        outcome: dict[str, Any] = {"sent": 0, "unread": []}
+        unread = []
 
-        def stores() -> Iterator[Message]:
-            fetches = (Message("fetch", memory=memory, runs=runs) for memory, runs in batch)
-            for piece, reply in zip(batch, self._source.call_each(fetches), strict=True):
-                if reply.status == OUT_OF_HOST_MEMORY:
-                    raise short_of_memory(self._source.location.host)
-                if reply.status:
-                    outcome["unread"].append(piece[0])
-                    continue
-                outcome["sent"] += len(reply.text)
-                yield Message("store", memory=piece[0], runs=piece[1], bytes=reply.text)
+        def skip(memory: int, status: int) -> None:
+            if status == OUT_OF_HOST_MEMORY:
+                raise short_of_memory(self._source.location.host)
+            unread.append(memory)
 
-        statuses = [reply.status for reply in self._destination.call_each(stores())]
-        return outcome | {"status": min(statuses, default=0)}
+        sent = copy(from_worker(self._source, batch, skip), WorkerSink(self._destination))
+        return {"sent": sent, "unread": unread, "status": 0}

@@ -1,4 +1,4 @@
-"""A host's side of a drain. It places nobody: it gives notice, and notes what each app does."""
+"""A daemon's side of a drain. It tells each app to leave, and notes what each reports."""
 
 import time
 from collections.abc import Sequence
@@ -151,23 +151,17 @@ class Drain:
         return float("inf") if self.is_over() and not self._staying() else now + REPEAT_SECONDS / 5
 
     def hear(
-        self,
-        key: bytes,
-        worker: str,
-        fate: str,
-        to: str = "",
-        detail: str = "",
-        pause_ms: float = 0,
+        self, key: bytes, worker: str, fate: str, to: str, detail: str, pause_ms: float
     ) -> None:
         """Reports may overtake each other, so a final one stands."""
         for evictee in self._evictees:
             tenant = evictee.tenant
             if (tenant.key, tenant.worker.name) != (key, worker) or evictee.fate in _FINAL:
                 continue
-            evictee.heard, evictee.detail = True, printable(str(detail)[:1000])
+            evictee.heard, evictee.detail = True, printable(detail[:1000])
             if fate in _FINAL:
-                evictee.fate, evictee.to = fate, printable(str(to)[:4096]) or None
-                evictee.pause_ms = float(pause_ms) or None
+                evictee.fate, evictee.to = fate, printable(to[:4096]) or None
+                evictee.pause_ms = pause_ms or None
                 say(f"{tenant}: {fate}" + (f" to {evictee.to}" if evictee.to else ""))
 
     def undo(self) -> None:

@@ -12,19 +12,21 @@ import zmq
 
 from crane.api import messages
 from crane.apps.capabilities import no_such_device
+from crane.apps.daemon import MAX_REQUEST
+from crane.apps.interfaces import DaemonInterface
 from crane.apps.location import Claim, Notice
-from crane.base.errors import CraneError, printable
-from crane.base.log import record_bug, say
+from crane.base.errors import CraneError
+from crane.base.log import say
 from crane.proxy import drivers
 from crane.proxy.daemon.drain import DEFAULT_SECONDS, Drain, Order
-from crane.proxy.daemon.ledger import Ledger, find_worker
+from crane.proxy.daemon.ledger import Ledger
+from crane.proxy.daemon.requests import Requests
 from crane.proxy.daemon.tenants import Tenant, Tenants
 from crane.proxy.free_memory import Measurement
 from crane.proxy.spawn import ORPHAN_SECONDS, Worker
-from crane.wire import keys
-from crane.wire.address import Host, Target, listen_on
-from crane.wire.codec import pack, unpack
-from crane.wire.host import MAX_REQUEST
+from crane.wire import keys, rpc
+from crane.wire.address import Host, listen_on
+from crane.wire.codec import check_version, pack, unpack
 
 MAX_APPS = 256
 SPARE_DELAY_SECONDS = 2.0
@@ -53,8 +55,8 @@ class Daemon:
         self._settings = settings
         self._key = keys.own_key()
         self._libraries = drivers.libraries()
-        self._drain: Drain | None = None
-        self._ending = False
+        self.drain: Drain | None = None
+        self.is_ending = False
         self.asked_at = time.monotonic()
         self._spare: Worker | None = None
         self._spare_due = 0.0
@@ -116,7 +118,7 @@ class Daemon:
         self.announce()
         while True:
             wait = self.tend() - time.monotonic()
-            if self._ending and self._is_drained():
+            if self.is_ending and self._is_drained():
                 self._ledger.set_drain(None)
                 for tenant in self.tenants:
                     say(f"the worker of {tenant} stays, as pid {tenant.worker.pid}")
@@ -128,7 +130,7 @@ class Daemon:
             elif signal.SIGINT in received:
                 break
             if signal.SIGCHLD in received:
-                self._reap()
+                self.reap()
             if self._authenticator in ready:
                 self._admit()
             if self._router in ready:
@@ -139,7 +141,7 @@ class Daemon:
         self._drop_spare()
 
     def _is_drained(self) -> bool:
-        if not self._drain or self._drain.needs_a_daemon():
+        if not self.drain or self.drain.needs_a_daemon():
             return False
         return self.WORKERS_OUTLIVE_IT or not self.tenants
 
@@ -150,12 +152,12 @@ class Daemon:
         """Does what is due, and returns when more will be."""
         due = float("inf")
         if self.tenants.need_polling:
-            self._reap()
+            self.reap()
             due = time.monotonic() + POLL_SECONDS
-        if self._drain and self._drain.order.by_signal and not self._ending and self._is_drained():
+        if self.drain and self.drain.order.by_signal and not self.is_ending and self._is_drained():
             # It was an earlier daemon that was told to end, and this one is meant to serve.
-            self._open()
-        return min(due, self._drain.tend() if self._drain else self._tend_spare())
+            self.reopen()
+        return min(due, self.drain.tend() if self.drain else self._tend_spare())
 
     def _tend_spare(self) -> float:
         if not self._spare and time.monotonic() >= self._spare_due:
@@ -166,27 +168,27 @@ class Daemon:
 
     def wind_up(self, seconds: float) -> None:
         """Drains, and then ends. A second call can only bring the deadline closer."""
-        is_closer = not self._drain or not self._ending or seconds < self._drain.seconds_left - 1
-        self._ending = True
+        is_closer = not self.drain or not self.is_ending or seconds < self.drain.seconds_left - 1
+        self.is_ending = True
         if is_closer:
-            self._begin_drain(seconds, ())
+            self.begin_drain(seconds, ())
 
-    def _begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
-        self._reap()
-        now, earlier = time.monotonic(), self._drain
+    def begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
+        self.reap()
+        now, earlier = time.monotonic(), self.drain
         offers = offers or (earlier.order.offers if earlier else self._settings.drain_offers)
-        self._set_drain(Order(now, now + seconds, offers, self._ending))
+        self._set_drain(Order(now, now + seconds, offers, self.is_ending))
 
     def _set_drain(self, order: Order) -> None:
         self._ledger.set_drain(order._asdict())
-        self._drain = Drain(self.tenants, order, self._drain)
+        self.drain = Drain(self.tenants, order, self.drain)
         self._drop_spare()
 
-    def _open(self) -> None:
+    def reopen(self) -> None:
         self._ledger.set_drain(None)
-        if self._drain:
-            self._drain.undo()
-        self._drain = None
+        if self.drain:
+            self.drain.undo()
+        self.drain = None
 
     def _drop_spare(self) -> None:
         if self._spare:
@@ -196,7 +198,7 @@ class Daemon:
     def _new_worker(self) -> Worker:
         return Worker(self._libraries, self._settings.device, self._settings.max_app_memory)
 
-    def _reap(self) -> None:
+    def reap(self) -> None:
         if self._spare and self._spare.reap(wait=False) is not None:
             self._spare, self._spare_due = None, time.monotonic() + SPARE_DELAY_SECONDS
         if self.tenants.reap():
@@ -224,37 +226,20 @@ class Daemon:
     def _answer(self) -> None:
         sender, *_, frame = self._router.recv_multipart(copy=False)
         self.asked_at = time.monotonic()
-        reply: dict[str, Any] = {"version": messages.VERSION}
         key = bytes.fromhex(str(frame.get("User-Id")))
-        services: dict[str, Any] = {
-            "devices": self._list_devices,
-            "apps": self._list_apps,
-            "worker": self._grant,
-            "has_worker": self._has_worker,
-            "drain": self._order_drain,
-            "undo_drain": self._undo_drain,
-            "drain_report": self._report_drain,
-            "fate": self._hear_fate,
-        }
-        try:
+
+        def decode() -> tuple[str, dict[str, Any]]:
             request = unpack(frame.bytes)
             # A connection may have been made before its key was revoked.
             if not self._trusts(key):
                 raise CraneError("your key is no longer trusted.")
-            if request["version"] == messages.VERSION:
-                reply["result"] = services[request["op"]](key, **request["arguments"])
-        except (CraneError, OSError) as error:
-            reply["error"] = str(error)
-        except (ValueError, TypeError, KeyError) as error:
-            record_bug(error)
-            reply["error"] = "the request was malformed."
-        self._router.send_multipart([sender, pack(reply)])
+            check_version(request["version"], "the client")
+            return request["op"], request["arguments"]
 
-    def _list_devices(self, _: bytes) -> list[dict[str, Any]]:
-        rows = self.tenants.list_devices(self._measure_free_memory())
-        return [row | {"draining": bool(self._drain)} for row in rows]
+        reply = rpc.answer(DaemonInterface, Requests(self, key, key == self._key.public), decode)
+        self._router.send_multipart([sender, pack({"version": messages.VERSION} | reply)])
 
-    def _measure_free_memory(self) -> Measurement:
+    def measure_free_memory(self) -> Measurement:
         """The daemon loads no driver, so it asks the spare worker, when one is ready."""
         try:
             return self._spare.free_memory() if self._spare and self._spare.has_loaded else []
@@ -262,67 +247,19 @@ class Daemon:
             self._drop_spare()
             return []
 
-    def _list_apps(self, key: bytes) -> list[dict[str, Any]]:
-        """The operator sees every app, and others their own."""
-        self.tenants.refresh()
-        return [each.summary() for each in self.tenants if key in (each.key, self._key.public)]
-
-    def _has_worker(self, _: bytes, worker: str) -> bool:
-        """An app gives its state up for lost on a no, so that must hold for earlier daemons too."""
-        self._reap()
-        is_tenant = any(tenant.worker.name == worker for tenant in self.tenants)
-        return is_tenant or find_worker(worker) is not None
-
-    def _require_operator(self, key: bytes) -> None:
-        if key != self._key.public:
-            say(f"refused a drain request from {keys.format_key(key)}")
-            raise CraneError("only the key that runs it may drain it. Do that on the host.")
-
-    def _order_drain(self, key: bytes, seconds: float, offers: list[str]) -> None:
-        self._require_operator(key)
-        self._begin_drain(float(seconds), [str(Target.parse(str(offer))) for offer in offers])
-
-    def _undo_drain(self, key: bytes) -> None:
-        self._require_operator(key)
-        if self._ending:
-            raise CraneError("it has been told to end. Start it again afterwards.")
-        self._open()
-
-    def _report_drain(self, key: bytes) -> dict[str, Any]:
-        self._require_operator(key)
-        if not self._drain:
-            raise CraneError("the drain has been undone.")
-        return self._drain.report()
-
-    def _hear_fate(self, key: bytes, worker: str, **fate: Any) -> None:
-        if self._drain:
-            self._drain.hear(key, worker, **fate)
-
-    def _grant(
-        self, key: bytes, name: str, pid: int, selector: str = "", claim: list[Any] | None = None
-    ) -> dict[str, Any]:
-        if not isinstance(name, str) or not isinstance(pid, int) or not isinstance(selector, str):
-            raise TypeError
-        name = printable(name[:128])
-        try:
-            return self._take_in(key, name, pid, selector, Claim(*claim) if claim else None)
-        except CraneError as error:
-            say(f"refused {name} (pid {pid}): {error}")
-            raise
-
-    def _take_in(
+    def grant(
         self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None
     ) -> dict[str, Any]:
         settings = self._settings
-        self._reap()
-        if self._drain:
+        self.reap()
+        if self.drain:
             raise CraneError("it is being drained. Choose another host.")
         if len(self.tenants) >= settings.max_apps:
             raise CraneError(
                 f"it holds {settings.max_apps} apps, which is its limit. "
                 "Raise that with `crane serve --max-apps`."
             )
-        device = self.tenants.find_room(selector, claim, self._measure_free_memory)
+        device = self.tenants.find_room(selector, claim, self.measure_free_memory)
         ports = settings.worker_ports
         try:
             # By turns: an app learns of its worker's death from the port's being closed.

@@ -51,8 +51,8 @@ static struct job *run(struct client *client, const struct message *message)
         return run_hello(client, message);
 
     pthread_mutex_lock(&executor->lock);
-    if (executor->spill_file >= 0 && needs_memory(message))
-        unspill(executor);
+    if (executor->spilling && needs_memory(message))
+        spill_await_end(executor);
     struct job *job = allowed ? handlers[message->op](client, message)
                               : reply(client, message, CL_INVALID_OPERATION);
     pthread_mutex_unlock(&executor->lock);
@@ -163,7 +163,7 @@ static struct executor *create(const char *name, const char *libraries, const ch
         .references = 1,
         .name = strdup(name),
         .listener = -1,
-        .spill_file = -1,
+        .spill_ended = PTHREAD_COND_INITIALIZER,
         .forget = forget,
     };
     load_drivers(executor, libraries, restriction);

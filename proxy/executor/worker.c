@@ -45,7 +45,8 @@ EXPORTED struct worker_state worker_state(struct executor *executor)
         .adopted = executor->adopted,
         .leaving = executor->leaving,
         .abandoned = executor->abandoned,
-        .spilled = executor->spill_file >= 0,
+        .spilled = executor->spilled,
+        .memory_wanted = executor->memory_wanted,
         .connections = executor->connections,
         .jobs = executor->jobs,
         .heard = executor->heard,
@@ -74,17 +75,38 @@ EXPORTED void worker_ping(struct executor *executor, const char *notice, size_t 
     executor_nudge_owner(executor);
 }
 
-/* Takes the file if it succeeds. A thread that is stuck in a send to the app is told to let go. */
-EXPORTED bool worker_spill(struct executor *executor, int file)
+/* Until the spill ends, no thread may keep the lock while it is stuck in a send to the app. */
+EXPORTED bool worker_begin_spill(struct executor *executor, struct buffer *sizes)
 {
     executor->spill_wanted = true;
-    bool locked = mutex_lock_soon(&executor->lock);
-    executor->spill_wanted = false;
-    if (!locked)
-        return false;
-    bool spilled = spill(executor, file);
+    bool locked = mutex_lock_soon(&executor->lock), begun = locked && spill_begin(executor, sizes);
+    executor->spill_wanted = begun;
+    if (locked)
+        pthread_mutex_unlock(&executor->lock);
+    return begun;
+}
+
+EXPORTED void worker_release_memory(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    spill_release_memory(executor);
     pthread_mutex_unlock(&executor->lock);
-    return spilled;
+}
+
+EXPORTED bool worker_allocate_memory(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    bool allocated = spill_allocate_memory(executor);
+    pthread_mutex_unlock(&executor->lock);
+    return allocated;
+}
+
+EXPORTED void worker_end_spill(struct executor *executor)
+{
+    pthread_mutex_lock(&executor->lock);
+    spill_end(executor);
+    executor->spill_wanted = false;
+    pthread_mutex_unlock(&executor->lock);
 }
 
 EXPORTED void worker_append(struct buffer *buffer, const char *data, size_t size)

@@ -11,20 +11,25 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from crane.apps.capabilities import list_devices
+from crane.apps.interfaces import WorkerInterface
 from crane.apps.location import Notice
 from crane.base import paths
 from crane.base.errors import CraneError
-from crane.base.log import record_bug, say
+from crane.base.log import say
 from crane.proxy import free_memory
 from crane.proxy.embedded import EmbeddedExecutor
 from crane.proxy.settings import Settings
+from crane.proxy.worker.requests import Requests
+from crane.wire import rpc
 from crane.wire.codec import pack, unpack
 from crane.wire.transport import unix
+
+if TYPE_CHECKING:
+    from crane.proxy.worker.spill import Spill
 
 FIRST_VISIT_SECONDS = 30
 """How long a worker that has been granted waits for anybody to come."""
@@ -46,16 +51,18 @@ def _outage(state: Any) -> str:
 
 class Worker:
     def __init__(self, name: str, libraries: str, restriction: str, memory_limit: str) -> None:
-        self._drivers = libraries, restriction
         self._changed = threading.Event()
         self._dismissed = False
         self._grant: dict[str, Any] = {}
-        self._bulk: Any = None
+        self._spill: Spill | None = None
         self._evict_at: float | None = None
         """In a drain, from when an app that is absent loses its place on the device."""
         self._spill_retry_at, self._spill_retry_seconds = 0.0, 1.0
         self._executor = EmbeddedExecutor(
             name, libraries, restriction, int(memory_limit), self._changed.set, self._answer
+        )
+        self._requests = Requests(
+            self._executor, (libraries, restriction), self._grant, self._dismiss
         )
 
     def run(self, line: socket.socket) -> None:
@@ -69,7 +76,7 @@ class Worker:
             if listeners:
                 break
             line.sendall(unix.frame(pack(free_memory.measure(self._executor))))
-        self._grant = unpack(grant)
+        self._grant.update(unpack(grant))
         for listener in listeners:
             os.set_inheritable(listener, False)
         # Before it listens: a visitor that is waiting already may come and go at once.
@@ -81,8 +88,7 @@ class Worker:
         finally:
             for path in (self._grant["path"], *self._grant.get("ledger", ())):
                 paths.remove(path)
-            if self._bulk:
-                self._bulk.close()
+            self._requests.close()
 
     def _listen(self, local: int, remote: int | None = None) -> None:
         library, handle, grant = self._executor.library, self._executor.handle, self._grant
@@ -150,7 +156,10 @@ class Worker:
                 heard, heard_at, visited = state.heard, time.monotonic(), True
             silence = time.monotonic() - heard_at
             interval = 1.0
-            if not state.adopted:
+            if self._spill and state.memory_wanted:
+                self._spill.restore()
+                heard_at = time.monotonic()
+            elif not state.adopted:
                 patience = VISITOR_SECONDS if visited else FIRST_VISIT_SECONDS
                 if silence > patience or (visited and not state.connections):
                     return
@@ -160,8 +169,8 @@ class Worker:
             else:
                 evict_at = self._evict_at or math.inf
                 interval = min(orphan_seconds / 8, 0.25 if self._evict_at else math.inf)
-                if self._bulk and state.connections == 1:
-                    self._bulk.close()
+                if state.connections == 1:
+                    self._requests.close()
                 is_evicted = _outage(state) and time.monotonic() > evict_at
                 if (silence > orphan_seconds or is_evicted) and not state.spilled:
                     self._try_to_spill()
@@ -174,64 +183,27 @@ class Worker:
         """Less and less often: a kernel will end, but a full disk may stay full."""
         if time.monotonic() < self._spill_retry_at:
             return
-        if self._spill():
+        if self._save():
             self._spill_retry_seconds = 1.0
             return
         self._spill_retry_at = time.monotonic() + self._spill_retry_seconds
         self._spill_retry_seconds = min(1.5 * self._spill_retry_seconds, MAX_SPILL_RETRY_SECONDS)
 
-    def _spill(self) -> bool:
-        """The file has no name: it is of use to this process alone, and goes with it."""
-        import tempfile
-
+    def _save(self) -> bool:
         try:
-            with tempfile.TemporaryFile(dir=paths.state()) as temporary:
-                file = os.dup(temporary.fileno())
-        except (OSError, CraneError) as error:
+            from crane.proxy.worker.spill import Spill
+        except (ImportError, MemoryError, OSError) as error:
             say(f"a silent app keeps its device memory: {error}")
             return False
-        if self._executor.library.worker_spill(self._executor.handle, file):
-            return True
-        os.close(file)
-        return False
+        self._spill = self._spill or Spill(self._executor)
+        return self._spill.save()
 
     def _answer(self, request: bytes) -> bytes:
-        try:
-            op, arguments = unpack(request)
-            return pack({"result": self._service(op)(**arguments)})
-        except Exception as error:  # Whatever a guest asks, the app must not pay for it.
-            if not isinstance(error, CraneError | OSError):
-                record_bug(error)
-            return pack({"error": str(error) or type(error).__name__})
+        return pack(rpc.answer(WorkerInterface, self._requests, lambda: unpack(request)))
 
-    def _service(self, op: str) -> Callable[..., Any]:
-        if op == "quit":
-            return self._quit
-        if op == "warm":
-            from crane.proxy.worker.warm import Warmer
-
-            return Warmer(self._executor, *self._drivers).warm
-        if op == "preflight":
-            from crane.proxy.disposable import Drivers
-
-            return Drivers(*self._drivers).preflight
-        if op not in ("listen", "dial", "push", "receive", "close"):
-            raise CraneError(f"a worker cannot be asked to {op}.")
-        if not self._bulk:
-            from crane.migrator.memory.stream import BulkEnd
-
-            ports = range(*self._grant.get("ports", [1]))
-            self._bulk = BulkEnd(self._executor, self._grant.get("address", ""), ports)
-        method: Callable[..., Any] = getattr(self._bulk, op)
-        return method
-
-    def _quit(self) -> None:
-        def dismiss() -> None:
-            self._dismissed = True
-            self._changed.set()
-
-        # The answer needs a moment to leave.
-        threading.Timer(0.05, dismiss).start()
+    def _dismiss(self) -> None:
+        self._dismissed = True
+        self._changed.set()
 
 
 def main(name: str, libraries: str, restriction: str, limit: str, settings: str = "") -> None:

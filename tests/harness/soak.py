@@ -126,7 +126,7 @@ class Attempt:
         return moved
 
     def container_killed(self):
-        """Another app dies with its supervisor at the destination, and must not block a drain there."""
+        """Another app and its supervisor die at the destination, and must not block a drain."""
         lab, host = self.lab, self.destination
         other = start_steady(lab, "--transport", "zmq", on=host, name="other")
         workers = tenants(lab, host)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from crane.apps import cache
 from crane.apps.capabilities import Device, query_code, select_devices
 from crane.apps.location import Location
 from crane.apps.session import Session
@@ -10,7 +11,6 @@ from crane.base.errors import CraneError
 from crane.migrator.compat.compiler import Probe
 from crane.migrator.compat.limits import try_buffers, try_work_groups
 from crane.migrator.watchdog import watched_session
-from crane.scheduler.pools import cache
 from crane.scheduler.pools.narrowing import FORMAT_KEYS, KERNEL_LIMIT, narrow, without_fp64
 from crane.scheduler.pools.pool import Member
 from crane.wire.address import Target

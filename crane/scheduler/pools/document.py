@@ -3,36 +3,24 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple, TypeVar
 
 from crane.base import paths
 from crane.base.errors import CraneError, UsageError, printable
 
 _T = TypeVar("_T")
-Route = tuple[str | int, ...]
 
 
 def spelling(key: str) -> str:
     return key.strip().lower().replace("-", "_")
 
 
-def _holds(text: str, route: Route, value: object) -> bool | None:
-    """None if the text is not TOML."""
-    try:
-        found: Any = tomllib.loads(text)
-        for step in route:
-            found = found[step]
-    except tomllib.TOMLDecodeError:
-        return None
-    except LookupError:
-        return False
-    return repr(found) == repr(value)
-
-
 class Node(NamedTuple):
     path: str
     text: str
-    route: Route
+    keys: tuple[str | int, ...]
     value: Any
 
     @classmethod
@@ -51,22 +39,21 @@ class Node(NamedTuple):
             ) from None
 
     def _line(self) -> int | None:
-        """tomllib keeps no positions. So this finds the word that cannot be changed unnoticed."""
-        if not self.route:
+        """tomllib keeps no positions, so a fault has the file parsed once more."""
+        import spanned_toml
+
+        if not self.keys:
             return None
-        last, value = self.route[-1], self.value
-        if isinstance(last, int) and isinstance(value, dict) and value:
+        last = self.keys[-1]
+        if isinstance(last, int) and isinstance(self.value, dict) and self.value:
             return next(self.children())._line()
-        for match in re.finditer(
-            re.escape(last if isinstance(last, str) else str(value)), self.text
-        ):
-            changed = f"{self.text[: match.end()]}0{self.text[match.end() :]}"
-            if _holds(changed, self.route, value) is False:
-                return self.text.count("\n", 0, match.start()) + 1
-        parent: Any = tomllib.loads(self.text)
-        for step in self.route[:-1]:
-            parent = parent[step]
-        return self._replace(route=self.route[:-1], value=parent)._line() if value == {} else None
+        parent: Any = reduce(getitem, self.keys[:-1], spanned_toml.loads(self.text))
+        word = (
+            parent[last]
+            if isinstance(last, int)
+            else next(k for k in parent.inner() if k.inner() == last)
+        )
+        return self.text.count("\n", 0, word.span().start) + 1 if word.span().stop else None
 
     def error(self, cause: object) -> CraneError:
         line = self._line()
@@ -74,11 +61,11 @@ class Node(NamedTuple):
 
     @property
     def key(self) -> str:
-        return printable(next((s for s in reversed(self.route) if isinstance(s, str)), "the file"))
+        return printable(next((s for s in reversed(self.keys) if isinstance(s, str)), "the file"))
 
     def children(self) -> Iterator["Node"]:
         pairs = self.value.items() if isinstance(self.value, dict) else enumerate(self.value)
-        return (self._replace(route=(*self.route, key), value=value) for key, value in pairs)
+        return (self._replace(keys=(*self.keys, key), value=value) for key, value in pairs)
 
     def items(self) -> list["Node"]:
         if not isinstance(self.value, list):
@@ -91,7 +78,7 @@ class Node(NamedTuple):
             raise self.error(f"{self.key} must be a table of keys and values.")
         found: dict[str, Node] = {}
         for child in self.children():
-            key = spelling(str(child.route[-1]))
+            key = spelling(str(child.keys[-1]))
             if key in found:
                 raise child.error(f"{child.key} is given twice. Remove one.")
             if known is not None and key not in known:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from crane.apps import cordon, registry
 from crane.apps.capabilities import matching
+from crane.apps.control import State
 from crane.proxy.free_memory import Measurement, held_by_others
 from crane.proxy.spawn import idle_worker
 
@@ -30,7 +31,7 @@ def _apps_on(devices: list[Row]) -> list[list[int]]:
     """For each device, the bytes that each of its apps holds."""
     sizes: list[list[int]] = [[] for _ in devices]
     for status in (app.status for app in registry.list_apps() if app.status):
-        if status.location.host == "local" and status.state != "suspended":
+        if status.location.host == "local" and status.state != State.SUSPENDED:
             for found in matching(devices, status.location.selector)[:1]:
                 sizes[found["number"]].append(status.device_bytes)
     return sizes

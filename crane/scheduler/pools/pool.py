@@ -72,6 +72,11 @@ class Pool(NamedTuple):
     def partitions(self) -> list[Member]:
         return [member for member in self.members if isinstance(member.where, Partition)]
 
+    @property
+    def can_change(self) -> bool:
+        """Whether the best device may become another while the app runs."""
+        return bool(self.name or self.prefer or self.partitions)
+
     def members_at(self, host: str, allocations: Sequence[Allocation]) -> list[Member]:
         fixed = [(m, m.where.host) for m in self.members if isinstance(m.where, Target)]
         return [member for member, where in (*fixed, *allocations) if str(where) == host]

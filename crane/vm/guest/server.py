@@ -16,6 +16,7 @@ from crane.base.errors import CraneError, UsageError
 from crane.migrator.report import Progress
 from crane.vm import protocol
 from crane.vm.guest import tasks, users
+from crane.wire import rpc
 from crane.wire.address import Host, Target
 
 NEWS_SECONDS = 0.25
@@ -39,59 +40,49 @@ def _listing(everybody: list[users.User], proxy: str) -> dict[str, Any]:
     return {"apps": apps, "progress_file": _progress_file()}
 
 
-def _survey(proxy: str, reaching: list[str], patience: float) -> dict[str, Any]:
-    everybody, hosts = users.find(), list(map(Host.parse, reaching))
-    _for_each(everybody, lambda: tasks.reach(hosts, Host.parse(proxy), patience))
-    return _listing(everybody, proxy)
+class _Requests:
+    def survey(self, *, proxy: str, reaching: list[str], patience: float) -> dict[str, Any]:
+        everybody, hosts = users.find(), list(map(Host.parse, reaching))
+        _for_each(everybody, lambda: tasks.reach(hosts, Host.parse(proxy), patience))
+        return _listing(everybody, proxy)
 
+    def divert(self, *, proxy: str, to: str | None) -> dict[str, Any]:
+        users.remember(everybody := users.find())
+        _for_each(everybody, lambda: tasks.divert(to))
+        return _listing(everybody, proxy)
 
-def _divert(proxy: str, to: str | None) -> dict[str, Any]:
-    users.remember(everybody := users.find())
-    _for_each(everybody, lambda: tasks.divert(to))
-    return _listing(everybody, proxy)
+    def reopen(self, *, proxy: str, device: str) -> dict[str, Any]:
+        everybody = users.find()
+        _for_each(everybody, lambda: tasks.await_devices(Host.parse(proxy), device))
+        _for_each(everybody, tasks.reopen)
+        users.remember([])
+        return _listing(everybody, proxy)
 
+    def move(
+        self, *, folder: str, name: str, limits: list[float | None], to: str = "", device: str = ""
+    ) -> Any:
+        target = Target(Host.parse(to), device) if to else None
 
-def _reopen(proxy: str, device: str) -> dict[str, Any]:
-    everybody = users.find()
-    _for_each(everybody, lambda: tasks.await_devices(Host.parse(proxy), device))
-    _for_each(everybody, tasks.reopen)
-    users.remember([])
-    return _listing(everybody, proxy)
+        def task(tell: users.Tell) -> Any:
+            due = 0.0
 
+            def listen(progress: Progress) -> None:
+                nonlocal due
+                if time.monotonic() > due:
+                    due = time.monotonic() + NEWS_SECONDS
+                    tell(asdict(progress))
 
-def _move(
-    folder: str, name: str, limits: list[float | None], to: str = "", device: str = ""
-) -> Any:
-    target = Target(Host.parse(to), device) if to else None
+            return tasks.move_app(name, target, limits, listen)
 
-    def task(tell: users.Tell) -> Any:
-        due = 0.0
+        def publish(news: Any) -> None:
+            with suppress(OSError), open(_progress_file(), "w") as file:
+                json.dump(news, file)
 
-        def listen(progress: Progress) -> None:
-            nonlocal due
-            if time.monotonic() > due:
-                due = time.monotonic() + NEWS_SECONDS
-                tell(asdict(progress))
-
-        return tasks.move_app(name, target, limits, listen)
-
-    def publish(news: Any) -> None:
-        with suppress(OSError), open(_progress_file(), "w") as file:
-            json.dump(news, file)
-
-    user = next((user for user in users.find() if user.folder == folder), None)
-    try:
-        return user and users.run_as(user, task, publish)
-    finally:
-        paths.remove(_progress_file())
-
-
-_OPS: dict[str, Callable[..., Any]] = {
-    "survey": _survey,
-    "divert": _divert,
-    "reopen": _reopen,
-    "move": _move,
-}
+        user = next((user for user in users.find() if user.folder == folder), None)
+        try:
+            return user and users.run_as(user, task, publish)
+        finally:
+            paths.remove(_progress_file())
 
 
 @contextmanager
@@ -133,7 +124,11 @@ def _has_open(pid: int, path: str) -> bool:
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
         with _turn(request["session"], request["serial"]):
-            return {"result": _OPS[request["op"]](**request["arguments"])}
+            return {
+                "result": rpc.dispatch(
+                    protocol.GuestInterface, _Requests(), request["op"], request["arguments"]
+                )
+            }
     except CraneError as error:
         return protocol.failure(error)
     except KeyboardInterrupt:

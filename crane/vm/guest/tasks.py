@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from crane.apps import cordon, registry
-from crane.apps.control import Status
+from crane.apps.control import State, Status
 from crane.base import paths
 from crane.base.errors import CraneError, Unreachable
 from crane.migrator.report import Listener, Report
@@ -31,7 +31,7 @@ def _addresses(host: Host) -> set[object]:
 def _where(status: Status | None, proxy: Host) -> Where:
     if not status:
         return Where.STOPPED
-    if status.state == "suspended":
+    if status.state == State.SUSPENDED:
         return Where.PARKED if status.location.address.endswith(_PARKED) else Where.SUSPENDED
     host = status.location.target.host
     if host == LOCAL:
@@ -46,7 +46,7 @@ def _living_apps() -> list[registry.App]:
         found = registry.list_apps()
         if all(app.status for app in found):
             break
-    return [app for app in found if not app.status or app.status.state != "lost"]
+    return [app for app in found if not app.status or app.status.state != State.LOST]
 
 
 def list_apps(proxy: Host) -> list[dict[str, Any]]:
@@ -58,7 +58,7 @@ def list_apps(proxy: Host) -> list[dict[str, Any]]:
             "direct": bool(app.status and app.status.config.direct),
         }
         # Left out where it is false, since a host of the first release knows no such field.
-        | ({"unreachable": True} if app.status and app.status.state == "unreachable" else {})
+        | ({"unreachable": True} if app.status and app.status.state == State.UNREACHABLE else {})
         for app in _living_apps()
     ]
 
@@ -70,13 +70,13 @@ def _apps_that_are(proxy: Host, *places: Where) -> list[registry.App]:
 def reach(hosts: list[Host], proxy: Host, patience: float) -> None:
     if not hosts or not _apps_that_are(proxy, Where.GUEST, Where.PROXY, Where.PARKED):
         return
-    from crane.wire.host import request
+    from crane.apps.daemon import daemon_at
 
     deadline = time.monotonic() + patience
     for host in hosts:
         while True:
             try:
-                request(host, "devices")
+                daemon_at(host).devices()
                 break
             except Unreachable:
                 if time.monotonic() > deadline:
@@ -119,7 +119,7 @@ def _move(
         return suspend.suspend(app.name, file, listener)
     if to.host == LOCAL:
         to = Target(LOCAL, selector_for(app.path, to.selector))
-    if app.status and app.status.state == "suspended":
+    if app.status and app.status.state == State.SUSPENDED:
         return suspend.resume(app.name, to, listener=listener)
     max_pause, bandwidth = limits
     return move(app.name, to, Options(max_pause=max_pause, bandwidth=bandwidth), listener)

@@ -147,8 +147,13 @@ struct executor {
     struct list scanners;
     uint64_t version; /* counts commands */
     _Atomic uint64_t device_bytes;
-    uint64_t memory_limit;  /* zero for none */
-    _Atomic int spill_file; /* where the memory is while it is not on the device, or -1 */
+    uint64_t memory_limit; /* zero for none */
+
+    /* See spill.h. */
+    bool spilling;
+    _Atomic bool spilled, memory_wanted;
+    pthread_t spiller;
+    pthread_cond_t spill_ended;
 
     struct map events;   /* unreported, by id */
     struct map failures; /* ids of events that failed, and of memory that could not be made */

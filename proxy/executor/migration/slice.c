@@ -219,7 +219,7 @@ struct job *run_fetch(struct client *client, const struct message *message)
 struct job *run_store(struct client *client, const struct message *message)
 {
     const struct store_fields *fields = &message->store;
-    if (client->executor->adopted)
+    if (client->executor->adopted && !client->executor->spilled)
         return reply(client, message, CL_INVALID_OPERATION);
     struct slice *slice = slice_begin(client, message, fields->memory);
     if (!slice)
@@ -262,7 +262,7 @@ static cl_int clear(struct slice *slice, size_t offset, size_t size)
 struct job *run_clear(struct client *client, const struct message *message)
 {
     const struct clear_fields *fields = &message->clear;
-    if (client->executor->adopted)
+    if (client->executor->adopted && !client->executor->spilled)
         return reply(client, message, CL_INVALID_OPERATION);
     struct slice *slice = slice_begin(client, message, fields->memory);
     return slice ? slice_submit(slice, clear(slice, fields->offset, fields->size)) : NULL;

@@ -8,10 +8,11 @@ import zmq
 from zmq.utils.monitor import recv_monitor_message
 
 from crane.api import messages
-from crane.apps.location import Claim, Location
+from crane.apps.interfaces import DaemonInterface
+from crane.apps.location import Claim, Location, Route
 from crane.base import paths
-from crane.base.errors import CraneError, Unreachable, printable
-from crane.wire import keys
+from crane.base.errors import CraneError, Unreachable
+from crane.wire import keys, rpc
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.codec import check_version, pack, unpack
 from crane.wire.transport import unix
@@ -101,13 +102,18 @@ def _exchange(
             client.send(question)
             reply = unpack(_await_reply(host, client, monitor, patience))
     check_version(reply["version"], str(host))
-    if "error" in reply:
-        raise CraneError(f"{host}: {printable(reply['error'])}")
-    return reply["result"]
+    return rpc.result_of(reply, str(host))
 
 
-def request(host: Host, op: str, patience: float = ANSWER_SECONDS, /, **arguments: Any) -> Any:
-    return _exchange(host, _find(host, patience), op, arguments, patience)
+def daemon_at(
+    host: Host, patience: float = ANSWER_SECONDS, address: Host | None = None
+) -> DaemonInterface:
+    """`address` is where it has been found, since a name may stand for several machines."""
+
+    def send(op: str, arguments: dict[str, Any]) -> Any:
+        return _exchange(host, address or _find(host, patience), op, arguments, patience)
+
+    return rpc.client(DaemonInterface, send)
 
 
 def refuses(location: Location, timeout: float) -> bool:
@@ -139,18 +145,15 @@ def worker_has_ended(location: Location, app: str = "") -> bool:
     host = Host.parse(location.host)
     if host == LOCAL:
         return is_closed(location)
-    # The host's name may stand for several machines.
     address = _find(Host(Host.parse(location.address).name, host.port), INQUIRY_SECONDS)
+    daemon = daemon_at(host, INQUIRY_SECONDS, address)
     try:
-        return not _exchange(
-            host, address, "has_worker", {"worker": location.worker}, INQUIRY_SECONDS
-        )
-    except CraneError as error:
-        if not app or not str(error).endswith("the request was malformed."):
+        return not daemon.has_worker(worker=location.worker)
+    except rpc.BadRequest:
+        if not app:
             raise
     # A daemon of the first release can only list its apps, and forgets them when it is restarted.
-    listed = _exchange(host, address, "apps", {}, INQUIRY_SECONDS)
-    return all(row["name"] != app for row in listed) and is_closed(location)
+    return all(row["name"] != app for row in daemon.apps()) and is_closed(location)
 
 
 def request_worker(
@@ -159,11 +162,11 @@ def request_worker(
     """A worker that nobody adopts ends by itself. With no claim, it is only for a look."""
     patience = min(patience or ANSWER_SECONDS, ANSWER_SECONDS)
     address = _find(target.host, patience)
-    terms = {"name": name, "pid": pid, "selector": target.selector, "claim": claim}
-    grant = _exchange(target.host, address, "worker", terms, patience)
+    daemon = daemon_at(target.host, patience, address)
+    grant = daemon.worker(name=name, pid=pid, selector=target.selector, claim=claim)
     worker = grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
     if transport != "zmq" and worker.isalnum() and unix.is_served(path):
-        return Location(str(target.host), "shm", path, worker, selector=target.selector)
+        return Location(str(target.host), Route.SHM, path, worker, selector=target.selector)
     endpoint = str(Host(address.name, grant["port"]))
-    return Location(str(target.host), "zmq", endpoint, worker, grant["key"], target.selector)
+    return Location(str(target.host), Route.ZMQ, endpoint, worker, grant["key"], target.selector)

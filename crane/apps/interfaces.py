@@ -1,0 +1,78 @@
+"""What a daemon, a supervisor and a worker can be asked. See crane/wire/rpc.py."""
+
+from typing import Any, Protocol
+
+from crane.apps.location import Claim
+
+Row = dict[str, Any]
+
+
+class DaemonInterface(Protocol):
+    def devices(self) -> list[Row]: ...
+
+    def apps(self) -> list[Row]: ...
+
+    def worker(self, *, name: str, pid: int, selector: str = "", claim: Claim | None = None) -> Row:
+        """Grants one. With no claim, it is only for a look."""
+
+    def has_worker(self, *, worker: str) -> bool: ...
+
+    def drain(self, *, seconds: float, offers: list[str]) -> None: ...
+
+    def undo_drain(self) -> None: ...
+
+    def drain_report(self) -> Row: ...
+
+    def fate(
+        self, *, worker: str, fate: str, to: str = "", detail: str = "", pause_ms: float = 0
+    ) -> None:
+        """What has become of an app that was told to leave."""
+
+
+class SupervisorInterface(Protocol):
+    def worker(self, *, selector: str, settings: bytes = b"") -> bytes:
+        """The encoded location of a new local worker."""
+
+    def settle(self) -> None:
+        """The local devices are cordoned. Returns once every process that has one is listed."""
+
+    def drain(
+        self, *, seconds: float | None, offers: list[str], staying: dict[str, int]
+    ) -> dict[str, str]:
+        """Gives notice to the processes on local devices. Returns why each has yet to leave."""
+
+    def allocations(self, *, wait: bool) -> list[tuple[str, str]]:
+        """Its Slurm jobs: the partition and the address of each."""
+
+    def checkpoint(self, *, folder: str, criu: str, leave_running: bool) -> Row: ...
+
+
+class StreamInterface(Protocol):
+    """One end of the stream that carries memory from worker to worker."""
+
+    def listen(self, *, local: bool) -> Row:
+        """Returns the invitation that the other end needs."""
+
+    def dial(self, *, address: str, invitation: Row) -> None: ...
+
+    def push(self, *, pieces: list[tuple[int, list[int]]], compress: bool) -> Row: ...
+
+    def receive(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class WorkerInterface(StreamInterface, Protocol):
+    def warm(
+        self,
+        *,
+        launches: list[tuple[bytes, bytes]] = ...,
+        scanner: int | None = None,
+        seconds: float = ...,
+    ) -> None: ...
+
+    def preflight(
+        self, *, device: int, packets: bytes, anywhere: bool, seconds: float
+    ) -> list[Any] | None: ...
+
+    def quit(self) -> None: ...
