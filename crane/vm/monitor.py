@@ -34,11 +34,14 @@ class Monitor:
         self.address = address
         self._client: QMPClient | None = None
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
         self._wait(self._disconnect())
         self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
     def execute(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         return self._wait(self._execute(command, arguments))
