@@ -20,7 +20,7 @@ def shared(tmp_path_factory):
 def bug_log(tmp_path, monkeypatch):
     """Fails the test if any of Crane's processes met an exception that it did not expect.
 
-    A test that causes one on purpose, as with a malformed request, removes the file.
+    A test that causes one on purpose removes the file.
     """
     path = tmp_path / "bugs.log"
     monkeypatch.setenv("CRANE_BUG_LOG", str(path))

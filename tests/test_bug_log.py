@@ -29,11 +29,11 @@ def plant(lab, module, function, process):
     return {"PYTHONPATH": lab.folder}
 
 
-@pytest.mark.parametrize("where", sampled(list(BUGS), "the steward"))
+@pytest.mark.parametrize("where", sampled(list(BUGS), "the controller"))
 def test_a_bug_is_recorded_and_spares_the_app(lab, bug_log, where):
     write_pool(lab, {"local": 0})
     app = start_steady(lab, "--pool", "spot", mib=4, env=plant(lab, *BUGS[where]))
-    if where not in ("an idle thread", "the steward"):
+    if where not in ("an idle thread", "the controller"):
         lab.spawn([*CRANE, "migrate", app.name, "--to", "local"])
     wait_until(lambda: bug_log.exists() and "ZeroDivision" in bug_log.read_text(), "the record")
     check(app)

@@ -173,7 +173,6 @@ def test_a_bad_request_leaves_the_daemon_serving(lab, bug_log):
         ):
             client.send(frame)
             assert "malformed" in unpack(client.recv())["error"]
-    bug_log.unlink()
 
     address = Host.parse(host.address)
     with pytest.raises(CraneError, match=f"limit of {MAX_REQUEST}"):

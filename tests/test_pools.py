@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from crane.proxy.worker import VISITOR_SECONDS
+from crane.proxy.worker.__main__ import VISITOR_SECONDS
 from tests.drivers import INTEL, POCL, POCL_SMALL, POCL_TWO, RUSTICL
 from tests.harness import LOCAL, MIB, wait_until
 from tests.harness.faults import check, start_steady, status, switch_off

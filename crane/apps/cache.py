@@ -1,4 +1,4 @@
-"""What has been found out about devices and programs. Whatever cannot be read is found out again."""
+"""What has been found out about devices and programs. What cannot be read is found out again."""
 
 import hashlib
 from contextlib import suppress

@@ -63,11 +63,11 @@ def answer(interface: type[_T], server: _T, decode: Callable[[], Any]) -> dict[s
     try:
         try:
             op, arguments = decode()
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise BadRequest(MALFORMED) from error
         return {"result": dispatch(interface, server, op, arguments)}
     except Exception as error:
-        if isinstance(error, BadRequest) or not isinstance(error, CraneError | OSError):
+        if not isinstance(error, CraneError | OSError):
             record_bug(error)
         return {"error": str(error) or type(error).__name__}
 
