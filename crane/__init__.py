@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from crane.base.errors import CraneError, DoesNotFit, Unreachable, UsageError
     from crane.client.checkpoints import CheckpointReport, checkpoint
     from crane.client.hosts import AppInfo, DeviceInfo, drain, list_apps, list_devices, undo_drain
-    from crane.client.launching import Job, launch
+    from crane.client.launching import Job, launch, restore
     from crane.client.moving import migrate, resume, suspend
     from crane.migrator.report import Choice, Progress, Report
     from crane.scheduler.drain import DrainReport, Fate
@@ -44,6 +44,7 @@ __all__ = [
     "list_apps",
     "list_devices",
     "migrate",
+    "restore",
     "resume",
     "selftest",
     "suspend",

@@ -32,7 +32,7 @@ PATIENCE_SECONDS = 120
 class Finding:
     subject: str
     verdict: str
-    """ok, warning or failed."""
+    """ok, warning or failed; or absent, for an engine that Crane can do without."""
     detail: str
 
 
@@ -147,11 +147,11 @@ def _program(*names: str) -> str:
     raise CraneError(f"{names[0]} is not on the PATH. Only a host that moves VMs needs it.")
 
 
-def _try(subject: str, check: Callable[[], str], optional: bool = False) -> Finding:
+def _try(subject: str, check: Callable[[], str], otherwise: str = "failed") -> Finding:
     try:
         return Finding(subject, "ok", check())
     except (CraneError, OSError) as error:
-        return Finding(subject, "warning" if optional else "failed", str(error))
+        return Finding(subject, otherwise, str(error))
 
 
 def examine(hosts: Sequence[Host]) -> Iterator[Finding]:
@@ -160,14 +160,14 @@ def examine(hosts: Sequence[Host]) -> Iterator[Finding]:
     basics = [_try("folders", _folders), _try("shim", _shim), _try("keys", _keys)]
     yield from basics
     yield _try("settings", _settings)
-    yield _try("loader", _loader, optional=True)
+    yield _try("loader", _loader, "warning")
     yield from itertools.starmap(_unlisted, loader.unlisted_drivers().items())
-    yield (local := _try("drivers", _drivers, optional=is_client))
+    yield (local := _try("drivers", _drivers, "warning" if is_client else "failed"))
     if all(finding.verdict == "ok" for finding in basics):
         for host in dict.fromkeys([*[LOCAL] * (local.verdict == "ok"), *hosts]):
             yield _try(str(host), functools.partial(_move, host))
-    yield _try("CRIU", _criu, optional=True)
-    yield _try("Slurm", _slurm, optional=True)
+    yield _try("CRIU", _criu, "absent")
+    yield _try("Slurm", _slurm, "absent")
     qemu = f"qemu-system-{os.uname().machine}"
-    yield _try("QEMU", lambda: _program(qemu, "qemu-kvm"), optional=True)
-    yield _try("libvirt", lambda: _program("virsh"), optional=True)
+    yield _try("QEMU", lambda: _program(qemu, "qemu-kvm"), "absent")
+    yield _try("libvirt", lambda: _program("virsh"), "absent")

@@ -11,6 +11,7 @@ import pytest
 import crane
 from tests.drivers import INTEL, POCL_SMALL
 from tests.harness import ROOT
+from tests.harness.checkpoints import CHECKPOINTED, require_criu
 from tests.harness.faults import switch_off
 
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -75,6 +76,21 @@ def test_each_kind_of_failure_has_its_exception(lab):
         crane.launch("./simulate input.dat")
     with crane.launch(["false"]) as job, pytest.raises(crane.CraneError, match="status 1"):
         job.wait_until_running()
+
+
+def test_a_job_is_checkpointed_and_restored(lab):
+    require_criu()
+    with crane.launch(lab.program("whole_job"), checkpointable=True, **PIPES) as job:
+        assert job.stdout.readline() == "ready\n"
+        crane.checkpoint(job.name, lab.folder / "saved")
+    assert job.returncode == CHECKPOINTED
+    with pytest.raises(crane.CraneError, match="checkpoint"):
+        crane.restore(lab.folder / "nowhere")
+    host = lab.serve(INTEL)
+    with crane.restore(lab.folder / "saved", on=host.address, **PIPES) as job:
+        job.wait_until_running()
+        assert [(app.name, app.host) for app in crane.list_apps()] == [(job.name, host.address)]
+        assert job.communicate("\n")[0] == "sound 1\nok\n"
 
 
 def surface():

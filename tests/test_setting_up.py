@@ -27,6 +27,7 @@ def test_the_doctor_moves_an_app_here_and_on_a_host(lab):
     assert all("moved an app" in found[location]["detail"] for location in ("local", host.address))
     assert host.stderr.count("is arriving") == 2
     assert {"CRIU", "Slurm", "QEMU", "libvirt"} <= set(found)
+    assert "warning" not in [each["verdict"] for each in found.values()]
     lab.expect_nothing_left()
 
 
@@ -42,7 +43,7 @@ def test_the_doctor_gives_the_remedy_for_each_fault(lab):
         "drivers": ("warning", "pocl-opencl-icd"),
         stranger.address: ("failed", "crane trust"),
         "tcp://127.0.0.1:1": ("failed", "crane serve"),
-        "Slurm": ("warning", "PATH"),
+        "Slurm": ("absent", "PATH"),
     }
     for subject, (verdict, remedy) in remedies.items():
         assert findings(result)[subject]["verdict"] == verdict

@@ -12,27 +12,38 @@ from crane.base.errors import CraneError
 from crane.base.log import say
 
 # The module has add_NAME_arguments(parser), and NAME(options), which may return an exit status.
-COMMANDS = {
-    "run": ("run", "run an OpenCL program so that it can be moved"),
-    "serve": ("serve", "offer this host's devices"),
-    "ps": ("listing", "list your apps, or those on a host"),
-    "devices": ("listing", "list the devices here, or on other hosts"),
-    "migrate": ("moving", "move a running app to another device or host"),
-    "suspend": ("moving", "write an app's GPU state to a file, and give the device back"),
-    "resume": ("moving", "continue a suspended app, on any device that fits"),
-    "drain": ("drain", "empty a host: its apps move on, or are suspended"),
-    "vm-migrate": ("vm", "move a QEMU guest to another host, with its GPU in use"),
-    "checkpoint": ("checkpoints", "save a whole job, process and all, and end it"),
-    "restore": ("checkpoints", "continue a saved job, on any host and device that fits"),
-    "key": ("access", "print your public key"),
-    "trust": ("access", "let a key in, name a host's key, or revoke one"),
-    "doctor": ("setting_up", "check this machine and its hosts, and say how to mend them"),
-    "selftest": ("selftest", "try whether Crane works on a device, in about two minutes"),
-    "env": ("setting_up", "print the variables that put a program under Crane"),
-    "completion": ("setting_up", "print the code that completes commands in a shell"),
-    "demo": ("showing", "move a running simulation between two drivers"),
-    "bench": ("showing", "measure what Crane costs on this machine"),
+_GROUPS = {
+    "run and watch apps": {
+        "run": ("run", "run an OpenCL program so that it can be moved"),
+        "ps": ("listing", "list your apps, or those on a host"),
+        "env": ("setting_up", "print the variables that put a program under Crane"),
+    },
+    "move apps": {
+        "migrate": ("moving", "move a running app to another device or host"),
+        "suspend": ("moving", "write an app's GPU state to a file, and give the device back"),
+        "resume": ("moving", "continue a suspended app, on any device that fits"),
+    },
+    "move whole jobs and machines": {
+        "checkpoint": ("checkpoints", "save a whole job, process and all, and end it"),
+        "restore": ("checkpoints", "continue a saved job, on any host and device that fits"),
+        "vm-migrate": ("vm", "move a QEMU guest to another host, with its GPU in use"),
+    },
+    "run a host": {
+        "serve": ("serve", "offer this host's devices"),
+        "devices": ("listing", "list the devices here, or on other hosts"),
+        "drain": ("drain", "empty a host: its apps move on, or are suspended"),
+        "key": ("access", "print your public key"),
+        "trust": ("access", "let a key in, name a host's key, or revoke one"),
+    },
+    "set up and try out": {
+        "demo": ("showing", "move a running simulation between two drivers"),
+        "doctor": ("setting_up", "check this machine and its hosts, and say how to mend them"),
+        "selftest": ("selftest", "try whether Crane works on a device, in about two minutes"),
+        "bench": ("showing", "measure what Crane costs on this machine"),
+        "completion": ("setting_up", "print the code that completes commands in a shell"),
+    },
 }
+COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.items()}
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -55,14 +66,22 @@ def _add_arguments(name: str, parser: argparse.ArgumentParser) -> ModuleType:
 
 
 def _overview() -> argparse.ArgumentParser:
+    groups = (
+        "\n".join([f"{title}:", *(f"  {name:12}{text}" for name, (_, text) in group.items())])
+        for title, group in _GROUPS.items()
+    )
     parser = argparse.ArgumentParser(
         prog="crane",
-        description="Move running OpenCL programs between devices and hosts.",
-        epilog="`crane COMMAND --help` describes a command. CRANE_DEBUG=1 has every part explain "
-        "itself on stderr.",
+        usage="crane [--version] COMMAND ...",
+        description="\n\n".join(
+            ["Move running OpenCL programs between devices and hosts.", *groups]
+        ),
+        epilog="`crane COMMAND --help` describes a command.\n"
+        "CRANE_DEBUG=1 has every part explain itself on stderr.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"crane {__version__}")
-    adder = parser.add_subparsers(metavar="COMMAND", required=True)
+    adder = parser.add_subparsers(metavar="COMMAND", required=True, help=argparse.SUPPRESS)
     commands = {name: adder.add_parser(name, help=text) for name, (_, text) in COMMANDS.items()}
     if "_ARGCOMPLETE" in os.environ:
         from crane.cli.completing import complete

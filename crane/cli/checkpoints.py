@@ -8,7 +8,7 @@ from crane.base.errors import UsageError
 from crane.base.log import say
 from crane.base.units import format_duration, format_size, parse_duration
 from crane.cli import values
-from crane.cli.tables import print_json
+from crane.cli.tables import print_json, wrapped
 from crane.criu.store import Store
 from crane.supervisor.checkpoints import CheckpointingSupervisor, Schedule
 from crane.supervisor.plan import Plan
@@ -39,11 +39,12 @@ def checkpoint(options: Namespace) -> None:
     if options.json:
         print_json(report)
         return
-    print(
+    summary = (
         f"Saved {options.app} in {report.folder}: {format_size(report.bytes)} in "
         f"{format_duration(report.total_ms / 1e3)}. "
         + ("It runs on." if report.running else "It has ended.")
     )
+    print(wrapped(summary))
 
 
 def add_restore_arguments(parser: ArgumentParser) -> None:

@@ -24,7 +24,6 @@ _DEVICE = (
     "memory_bytes",
     "free_bytes",
     "apps",
-    "price",
 )
 _CLEAR_SCREEN = "\x1b[H\x1b[J"
 
@@ -88,5 +87,7 @@ def devices(options: Namespace) -> int:
     if failures < len(hosts) and options.json:
         print_json(rows)
     elif failures < len(hosts):
-        print_table(rows, [*_DEVICE, *["draining"] * any(row.draining for row in rows)])
+        has_price = any(row.price is not None for row in rows)
+        is_draining = any(row.draining for row in rows)
+        print_table(rows, [*_DEVICE, *["price"] * has_price, *["draining"] * is_draining])
     return 1 if failures else 0

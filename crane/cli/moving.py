@@ -8,7 +8,7 @@ from crane.apps import registry
 from crane.base.log import say
 from crane.cli import values
 from crane.cli.display import describe, live_display
-from crane.cli.tables import print_json, print_table
+from crane.cli.tables import print_json, print_table, wrapped
 from crane.migrator.report import FORCED, Listener, Report
 
 MAX_WARNINGS = 3
@@ -29,12 +29,13 @@ def _add_force(parser: ArgumentParser) -> None:
     )
 
 
-def _warn_of(shortfalls: list[str]) -> None:
+def _shortfalls(report: Report, shortfalls: list[str]) -> str:
     more = len(shortfalls) - MAX_WARNINGS
-    say(
-        "warning: the app has not used these, and may fail if it does: "
+    return (
+        "The destination falls short in these, which the app has not used so far: "
         + "; ".join(shortfalls[:MAX_WARNINGS])
         + (f"; and {more} more, which --json lists." if more > 0 else ".")
+        + f" To keep it within both, start it with --pool {report.source},{report.destination}."
     )
 
 
@@ -52,12 +53,14 @@ def _show(options: Namespace, verb: str, action: Callable[[Listener | None], Rep
     if options.json:
         print_json(report.as_json())
         return
-    print(describe(verb, options.app, report))
+    print(wrapped(describe(verb, options.app, report)))
     if report.choices and (report.dry_run or report.path == "none"):
         print()
         print_table(report.choices, _CHOICES)
-    if shortfalls := [warning for warning in report.warnings if warning not in forced]:
-        _warn_of(shortfalls)
+    # Once the app has moved, there is nothing that its user could do about these.
+    shortfalls = [warning for warning in report.warnings if warning not in forced]
+    if shortfalls and report.dry_run:
+        print(wrapped(_shortfalls(report, shortfalls)))
 
 
 def add_migrate_arguments(parser: ArgumentParser) -> None:

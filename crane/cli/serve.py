@@ -20,7 +20,10 @@ def _ports(text: str) -> range:
 def add_serve_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "example: crane serve --listen tcp://0.0.0.0:7070 --worker-ports 7100-7199"
     parser.add_argument(
-        "--listen", required=True, metavar="HOST", help="the address to bind; port 0 picks one"
+        "--listen",
+        default="localhost:7070",
+        metavar="HOST",
+        help="the address to bind; port 0 picks one (default: %(default)s)",
     )
     values.add_device(parser, "offer them all")
     parser.add_argument(

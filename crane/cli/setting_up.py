@@ -2,16 +2,28 @@
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from crane.base.errors import CraneError, UsageError
 from crane.cli import values
-from crane.cli.tables import print_json
+from crane.cli.tables import print_json, wrapped
+
+if TYPE_CHECKING:
+    from crane.doctor import Finding
 
 
 def add_doctor_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "example: crane doctor gpu2"
     parser.add_argument("hosts", nargs="*", metavar="HOST", help="also try an app on these")
     values.add_json(parser)
+
+
+def _describe(finding: "Finding") -> str:
+    """An indented line of the detail is a command, and stays whole so that it can be copied."""
+    head, indent = f"{finding.verdict:9}{finding.subject:11} ", " " * 21
+    lines = finding.detail.splitlines()
+    detail = "\n".join(indent + n if n[:1] == " " else wrapped(n, indent) for n in lines)
+    return head + detail.lstrip() if len(head) == len(indent) else f"{head.rstrip()}\n{detail}"
 
 
 def doctor(options: Namespace) -> None:
@@ -22,8 +34,7 @@ def doctor(options: Namespace) -> None:
     for finding in examine([Host.parse(text) for text in options.hosts]):
         findings.append(finding)
         if not options.json:
-            detail = finding.detail.replace("\n", "\n" + " " * 21)
-            print(f"{finding.verdict:9}{finding.subject:11} {detail}", flush=True)
+            print(_describe(finding), flush=True)
     if options.json:
         print_json(findings)
     if failed := [finding.subject for finding in findings if finding.verdict == "failed"]:
