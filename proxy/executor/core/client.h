@@ -3,6 +3,7 @@
 
 #include "proxy/executor/core/state.h"
 
+void executor_unref(struct executor *executor);
 /*
  * A handler drops the lock between these. It keeps its client's turn, so that client sends nothing
  * meanwhile, and it counts as a job, so nothing is spilled. Sweeps and other clients do get in.

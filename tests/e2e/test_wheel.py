@@ -11,11 +11,11 @@ import tarfile
 import pytest
 
 from tests.drivers import POCL
+from tests.e2e.test_install import newest_python
 from tests.harness import ROOT, exclusively
 from tests.harness.lab import App
 from tests.harness.namespaces import another_machine
 from tests.prerequisites import TOOLS, require
-from tests.test_install import newest_python
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
 

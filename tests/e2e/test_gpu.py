@@ -3,8 +3,8 @@
 import pytest
 
 from tests.drivers import GPU, POCL
+from tests.e2e.test_live import MODES
 from tests.harness import PROGRAMS, ROUTES, pool_options
-from tests.test_live import MODES
 
 pytestmark = pytest.mark.long
 

@@ -12,8 +12,8 @@ from crane.wire.address import LOCAL, Target
 from crane.wire.codec import Message, pack, unpack
 from crane.wire.transport import unix
 from tests.drivers import INTEL
+from tests.e2e.test_foreign_binaries import start_from_binary
 from tests.harness.process import PATIENCE
-from tests.test_foreign_binaries import start_from_binary
 
 
 def test_a_worker_starts_with_the_first_releases_arguments(lab):

@@ -14,10 +14,10 @@ from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, member_name
 from tests.drivers import DISCRETE, INTEL, POCL, RUSTICL
+from tests.e2e.test_macros import TARGETS, VERSIONS
 from tests.harness import MIB, ROUTES, memory, sampled
 from tests.harness.faults import check, start_steady, status, tenants
 from tests.harness.namespaces import Cache
-from tests.test_macros import TARGETS, VERSIONS
 
 long = pytest.mark.long
 

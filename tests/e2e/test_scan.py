@@ -19,11 +19,11 @@ from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, unpack_words
 from tests.drivers import DISCRETE, HOLLOW, NVIDIA_GPU, POCL, RUSTICL
+from tests.e2e.test_source_safety import reference_fingerprint
 from tests.harness import MIB, ROOT, sampled
 from tests.harness.ends import move_with_a_last_write, order, start_ends
 from tests.harness.process import kill
 from tests.prerequisites import require_installed
-from tests.test_source_safety import reference_fingerprint
 
 long = pytest.mark.long
 PRINT = LIMITS["fingerprint_size"]

@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from tests.drivers import INTEL, POCL
+from tests.e2e.test_live import holding
 from tests.harness import LOCAL, MIB, ROUTES
-from tests.test_live import holding
 
 
 def without_a_spare_port(lab, driver):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from crane.migrator.compat.program_scan import UNREADABLE, program_variables_in_binary
 from tests.drivers import INTEL, POCL, RUSTICL
+from tests.e2e.test_fit import expect_refusal
 from tests.harness import sampled
 from tests.prerequisites import require_installed
-from tests.test_fit import expect_refusal
 
 DRIVERS = {driver.name: driver for driver in (POCL, INTEL, RUSTICL)}
 SOURCE = """

@@ -12,13 +12,13 @@ from crane.scheduler.pools.narrowing import FORMAT_KEYS, narrow
 from crane.wire.codec import pack_words
 from tests.apps import OPENMM
 from tests.drivers import AMD_GPU, DISCRETE, INTEL, INTEL_GPU, NVIDIA_GPU, POCL
+from tests.e2e.test_apps import expect_good_result
+from tests.e2e.test_apps import start as start_outside
+from tests.e2e.test_drain import drain
+from tests.e2e.test_fit import expect_refusal
+from tests.e2e.test_selftest import outcomes, selftest
 from tests.harness import Trace
 from tests.harness.pools import wait_until_at, write_pool
-from tests.test_apps import expect_good_result
-from tests.test_apps import start as start_outside
-from tests.test_drain import drain
-from tests.test_fit import expect_refusal
-from tests.test_selftest import outcomes, selftest
 
 long = pytest.mark.long
 REFUSAL = ("lock-step width", "--force")

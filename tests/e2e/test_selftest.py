@@ -11,8 +11,8 @@ import pytest
 from crane.base import paths
 from crane.selfcheck.programs import FINITE, LIVE_MODES
 from tests.drivers import POCL, POCL_TWO
+from tests.e2e.test_live import MODES
 from tests.harness import CRANE, PROGRAMS, wait_until
-from tests.test_live import MODES
 
 NARROWED = """
 import sys

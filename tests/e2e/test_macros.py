@@ -4,7 +4,7 @@ import pytest
 
 from crane.migrator.compat.program_scan import tested_macros as find_tested_macros
 from tests.drivers import DISCRETE_OLD, INTEL, POCL, RUSTICL
-from tests.test_fit import expect_refusal
+from tests.e2e.test_fit import expect_refusal
 
 # PoCL and Intel's runtime differ in each of these, and each can be given the other's.
 VERSIONS = ["__OPENCL_VERSION__", "__OPENCL_C_VERSION__", "CL_VERSION_3_1", "__clang_major__"]

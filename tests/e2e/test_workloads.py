@@ -21,7 +21,7 @@ MOST_TRIALS = 12
 def run_python(driver: Driver, folder: Path, *arguments: str) -> Any:
     command = [sys.executable, "-m", *arguments]
     environment = {**os.environ, **driver.environment(folder)}
-    root = Path(__file__).parent.parent
+    root = Path(__file__).parents[2]
     return json.loads(subprocess.check_output(command, env=environment, cwd=root))
 
 

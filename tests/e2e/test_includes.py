@@ -16,10 +16,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.drivers import INTEL, POCL
-from tests.harness import sampled
+from tests.harness import ROOT, sampled
 from tests.prerequisites import require_installed
-
-ROOT = Path(__file__).parent.parent
 
 # Usage: driver OPTIONS [NAME TEXT]... < SOURCE. Prints both results, with a NUL between them.
 # With STARVE set, it first makes each allocation of the call fail in turn.

@@ -11,7 +11,6 @@ import shutil
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import msgpack
 import pytest
@@ -20,9 +19,8 @@ from crane.api import messages
 from crane.api.generate import generate
 from tests import formats
 from tests.formats import FIXTURES, envelope, packet
+from tests.harness import ROOT
 from tests.prerequisites import require_installed
-
-ROOT = Path(__file__).parent.parent
 
 HELLO, REPLY, RELEASE, FILL, RECIPE, ENVELOPE = 1, 2, 28, 45, 101, 102
 SAMPLE_VALUES = {

@@ -1,0 +1,1 @@
+"""Real apps, workers and drivers, through the commands and the Python interface."""

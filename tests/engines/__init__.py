@@ -1,0 +1,1 @@
+"""The real outside engines: CRIU, Slurm, QEMU and libvirt."""
