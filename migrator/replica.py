@@ -53,7 +53,7 @@ class Replica:
         if changes.freed:
             self._session.call(Message("release", ids=changes.freed))
         by_device = sorted(builds, key=self._device_of)
-        for build, reply in zip(by_device, self._rehearse(by_device), strict=False):
+        for build, reply in zip(by_device, self._preflight(by_device), strict=False):
             self._fit.check_outcome(build, reply)
         # Programs are the likelier to be refused, and memory the dearer to have made in vain.
         first = [r for r in changes.made if r.op not in (*_MEMORY, *_USES, "device_query")]
@@ -90,7 +90,7 @@ class Replica:
                 builds.append((record, reply))
         return builds
 
-    def _rehearse(self, requests: list[Message]) -> list[Reply]:
+    def _preflight(self, requests: list[Message]) -> list[Reply]:
         """A destination in the app's own process compiles only what another has lived through."""
         if self._session.location.route != Route.DIRECT:
             return []
@@ -110,7 +110,7 @@ class Replica:
         return int(request.device if request.op == "build" else live[request.context].devices[0])
 
     def _try(self, trials: list[Trial]) -> None:
-        self._rehearse([trial.request for trial in trials if trial.request.op == "probe_launch"])
+        self._preflight([trial.request for trial in trials if trial.request.op == "probe_launch"])
         replies = self._session.call_each(trial.request for trial in trials)
         for trial, reply in zip(trials, replies, strict=True):
             if not trial.passes(reply):

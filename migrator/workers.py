@@ -60,8 +60,10 @@ def acquire(
     wanted: dict[str, Any] = {"selector": target.selector}
     if config.settings:  # A supervisor of the first release records none, and takes none.
         wanted["settings"] = config.settings
-    with suppress(OSError):
+    # With no supervisor, or one that cannot start a process, this one does.
+    with suppress(OSError, CraneError):
         return Location.decode(supervisor_at(config.supervisor).worker(**wanted))
+    cordon.require_open()
     from crane.proxy.settings import Settings
     from crane.proxy.spawn import Worker
 

@@ -57,13 +57,16 @@ class EmbeddedExecutor(Executor):
     def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
         """The driver reads straight into one of two buffers."""
         buffers = [bytearray(), bytearray()]
-        for index, (memory, runs) in enumerate(pieces):
+        for memory, runs in pieces:
             if (size := sum(runs[1::2])) > LIMITS["max_fetch"]:
                 raise CraneError("a piece of memory is over the limit of its size.")
-            if len(buffers[index % 2]) < size:
-                buffers[index % 2] = bytearray(size)
-            data = memoryview(buffers[index % 2])[:size]
-            yield self.call(Message("fetch", memory=memory, runs=runs), data).status, data
+            if len(buffers[0]) < size:
+                buffers[0] = bytearray(size)
+            data = memoryview(buffers[0])[:size]
+            # A piece that fails is skipped at once, while the one before is still in use.
+            if not (status := self.call(Message("fetch", memory=memory, runs=runs), data).status):
+                buffers.reverse()
+            yield status, data
 
     def store_each(self, extents: Iterable[Extent]) -> Iterator[int]:
         for memory, runs, data in extents:

@@ -155,7 +155,7 @@ OWN_KEYS = {
     "VISITS": 0xC005,  # the models on which the app has run
     "LOCAL_MEMORY_LIMIT": 0xC006,  # for the shim to enforce, where the driver does not
     "PINS_MACROS": 0xC007,  # absent from a worker of the first release
-    "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `rehearse`
+    "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `preflight`
     "COMPARES": 0xC010,  # likewise. With it come `compare`, and a scan's `ranges`
     "PORTABLE_WIDTH": 0xC020,  # in a pool of unlike lock-step widths, the least
     "WITHHELD_QUERIES": 0xC021,  # the codes of those that such a pool leaves unanswered

@@ -48,6 +48,14 @@ class Status(NamedTuple):
     config: LaunchConfig
     location: Location
 
+    @property
+    def has_device(self) -> bool:
+        return self.state != State.SUSPENDED
+
+    @property
+    def is_on_local_device(self) -> bool:
+        return self.has_device and self.location.host == "local"
+
 
 _REASONS = {
     "moving": "it is already being moved. Wait until that is over.",

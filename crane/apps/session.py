@@ -62,7 +62,7 @@ class Executor(ABC):
 
     @abstractmethod
     def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
-        """The driver's status and the bytes. Those are valid until the next but one is taken."""
+        """The driver's status and the bytes. Those are valid until two more have succeeded."""
 
     @abstractmethod
     def store_each(self, extents: Iterable[Extent]) -> Iterator[int]:

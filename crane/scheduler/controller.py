@@ -43,7 +43,7 @@ class Controller:
         self._name, self._pool_options, self._cluster = name, pool_options, cluster
         self.state = state
         self._events: SimpleQueue[a.Event] = SimpleQueue()
-        self._tasks, self._reporter = Tasks(name, cluster, self._say_once), Reporter()
+        self._tasks, self._reporter = Tasks(name, cluster, tell, self._say_once), Reporter()
         self._cancellation: list[str] = []
         """The running task's own, in which it finds the reason once it is called off."""
         self._tell, self._said = tell, ""
@@ -111,6 +111,9 @@ class Controller:
         while not self.state.is_over and (action := policy.decide(self.state, time.monotonic())):
             before, self.state = self.state, after_action(self.state, action, time.monotonic())
             self._perform(action, before)
+            # One round may follow another at once, for as long as some host is slow to answer.
+            if isinstance(action, a.Rest):
+                self._reload()
         if eviction := self.state.eviction:
             self._reporter.report(eviction.location, self.activity)
 
@@ -126,7 +129,10 @@ class Controller:
             case a.Look() | a.Survey() | a.Allocate() | a.Move() | a.Suspend():
                 self._cancellation = []
                 arguments = action, state, self._cancellation
-                Thread(target=self._run_task, args=arguments, daemon=True).start()
+                try:
+                    Thread(target=self._run_task, args=arguments, daemon=True).start()
+                except RuntimeError as error:
+                    self._events.put(a.From(action, a.Failed(a.Fault.ERROR, str(error))))
 
     def _run_task(self, task: a.Task, state: AppState, cancellation: list[str]) -> None:
         has_begun_commit = False

@@ -51,9 +51,7 @@ class _Remote:
 
 
 def _is_local(app: registry.App) -> bool:
-    return not app.status or (
-        app.status.location.host == "local" and app.status.state != State.SUSPENDED
-    )
+    return not app.status or app.status.is_on_local_device
 
 
 def _notify_supervisors(
@@ -70,11 +68,11 @@ class _Local:
     def __init__(self, seconds: float, offers: list[str]) -> None:
         self._started, self._offers = time.monotonic(), offers
         self.deadline = self._started + seconds
-        self._pids: dict[str, int] = {}
         self._activities: dict[str, str] = {}
         self._controllers: dict[str, Controller] = {}
         self._notified_at = -math.inf
         cordon.begin(cordon.Cordon(offers, False, self.deadline))
+        self._pids = {app.name: app.pid for app in registry.list_apps() if _is_local(app)}
 
     def _notify(self, apps: Iterable[registry.App]) -> None:
         known = sorted(filter(None, (app.status for app in apps)), key=lambda s: -s.device_bytes)
@@ -110,7 +108,7 @@ class _Local:
     def report(self) -> DrainReport:
         apps = {app.name: app for app in registry.list_apps()}
         here = list(filter(_is_local, apps.values()))
-        self._pids = {app.name: app.pid for app in here} | self._pids
+        self._pids |= {app.name: app.pid for app in here if app.status}
         now = time.monotonic()
         if here and now > min(self._notified_at + REPEAT_SECONDS, self.deadline):
             self._notify(here)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from crane.apps import registry
+from crane.apps import cordon, registry
 from crane.apps.control import Refusal, State, Status
 from crane.apps.daemon import daemon_at
 from crane.apps.location import Location
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 
 def _has_other_apps(drained: Location) -> bool:
-    """A drain of the local devices says so itself when it is over."""
     if drained.host == "local":
-        return True
+        statuses = filter(None, (app.status for app in registry.list_apps()))
+        return bool(cordon.current()) and any(status.is_on_local_device for status in statuses)
     try:
         rows = daemon_at(drained.target.host, 2).devices()
     except CraneError:
@@ -35,8 +35,15 @@ def _has_other_apps(drained: Location) -> bool:
 
 
 class Tasks:
-    def __init__(self, name: str, cluster: "Cluster | None", say: "Callable[[str], None]") -> None:
-        self._name, self._cluster, self._say = name, cluster, say
+    def __init__(
+        self,
+        name: str,
+        cluster: "Cluster | None",
+        say: "Callable[[str], None]",
+        warn: "Callable[[str], None]",
+    ) -> None:
+        """`warn` is for what may recur at each look."""
+        self._name, self._cluster, self._say, self._warn = name, cluster, say, warn
 
     def run(self, task: a.Task, state: AppState, listener: Listener) -> a.Outcome:
         if isinstance(task, a.Look):
@@ -85,7 +92,7 @@ class Tasks:
         try:
             self._cluster.want(self._name, wanted, [host for host, _ in useless], pool.poll)
         except CraneError as error:
-            self._say(f"warning: {self._name} gets no other allocation: {error}")
+            self._warn(f"warning: {self._name} gets no other allocation: {error}")
             return False
         return bool(wanted)
 

@@ -19,7 +19,7 @@ class Plan(NamedTuple):
     migrate_every: int = 0
     profile: str | None = None
     options: str = "{}"
-    """CRANE_OPTIONS, for the stand-in of a process that cannot reach this supervisor."""
+    """CRANE_OPTIONS, for the fallback supervisor of a process that cannot reach this one."""
     host_timeout: float = 0
     """The seconds of silence after which the app's state counts as lost. Zero is no limit."""
 
@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 
 def encode_options(given: object) -> str:
-    """Those attributes of the command line that a stand-in obeys."""
+    """Those attributes of the command line that a fallback supervisor obeys."""
     import json
 
     names = ["name", "on", "device", "pool", "max_price", "prefer"]

@@ -4,9 +4,11 @@ import itertools
 import math
 import socket
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from crane.apps import cordon
 from crane.apps.location import LaunchConfig, Location, Notice, Route
 from crane.base import paths
 from crane.base.errors import CraneError
@@ -98,6 +100,19 @@ class ManagedProcess:
         if resume_targets is not None:
             self._start_controller(resume_targets)
         self._watch_pool()
+        self._hear_of_cordon()
+
+    def _hear_of_cordon(self) -> None:
+        """It has missed the notices while it was held, and the drain's command may have ended."""
+        closed, here = cordon.current(), self.location
+        if (
+            closed
+            and closed.deadline
+            and here
+            and here.host == "local"
+            and here.route != Route.NONE
+        ):
+            self.hear(Notice(here.worker, closed.deadline - time.monotonic(), closed.to))
 
     def hear(self, notice: Notice) -> str:
         """Returns why it has yet to leave."""
