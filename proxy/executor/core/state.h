@@ -198,7 +198,6 @@ struct job {
     struct job *run_##name(struct client *client, const struct message *message);
 FOR_EACH_EXECUTOR_MESSAGE(DECLARE_HANDLER)
 
-
 /* Reads one into an empty buffer, with a NUL after it. */
 #define READ_INFO(buffer, function, ...)                                                           \
     ({                                                                                             \
