@@ -54,8 +54,9 @@ def move_until_the_end(lab, app, drivers):
         app.host = destination
 
 
-@pytest.mark.parametrize(("outside", "interval"), [(OPENCV, 20_000), (FFMPEG, 3_000)], ids=str)
-def test_a_short_job_moves_round_a_pool(lab, outside, interval):
+@pytest.mark.parametrize("outside", sampled([OPENCV, FFMPEG], FFMPEG), ids=str)
+def test_a_short_job_moves_round_a_pool(lab, outside):
+    interval = 20_000 if outside is OPENCV else 3_000
     profile = lab.folder / "profile.json"
     options = ["--pool", f"local,{lab.serve(POCL)}", "--migrate-every", interval]
     app = start(lab, outside, "short", *options, "--profile", profile, driver=INTEL)

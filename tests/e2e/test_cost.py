@@ -40,7 +40,7 @@ def test_every_launch_waits_when_streaming_is_off(lab):
     assert extra_round_trips(lab, "chain", disable="stream") >= 320
 
 
-@pytest.mark.parametrize("name", sampled(PROGRAMS, "nonblocking", "host_ptr"))
+@pytest.mark.parametrize("name", sampled(PROGRAMS, "nonblocking"))
 def test_programs_move_with_all_shortcuts_off(lab, name):
     command, drivers, off = lab.program(name), PROGRAMS[name], {"CRANE_DISABLE": "all"}
     app = lab.start(command, *pool_options(lab, name, drivers), driver=drivers[-1], env=off)

@@ -24,7 +24,7 @@ def test_a_move_at_every_stop(lab, name, route):
     assert app.tour([DISCRETE]) == lab.native(command, POCL)
 
 
-@pytest.mark.parametrize("mode", sampled(["queued", "image", "mapping", "threads"], "threads"))
+@pytest.mark.parametrize("mode", sampled(["queued", "image", "mapping", "threads"], "queued"))
 def test_a_live_move_to_a_cpu(lab, mode):
     """The two ends scan with different numbers of lanes, and must get the same fingerprints."""
     app = lab.start(lab.program("live", mode), driver=DISCRETE)

@@ -77,7 +77,7 @@ def test_stopping_the_systemd_unit_is_a_drain(lab):
 
 
 def test_the_reference_has_every_option_and_each_help_an_example(lab):
-    reference = (ROOT / "docs/commands.md").read_text()
+    reference = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
     for name in COMMANDS:
         text = lab.crane(name, "--help").succeeded().stdout
         [row] = re.findall(rf"(?m)^\| `crane {name}[ `].*", reference)

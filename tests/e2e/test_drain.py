@@ -117,6 +117,7 @@ def test_an_app_with_no_supervisor_is_suspended(lab):
     assert app.stdout == "ready\nok\n"
 
 
+@pytest.mark.long
 def test_an_app_whose_kernel_outlasts_the_deadline_is_reported_and_leaves_later(lab):
     host, target = lab.serve(), lab.serve()
     app = start_steady(lab, on=host, idle=True)

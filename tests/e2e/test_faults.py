@@ -92,7 +92,7 @@ def test_the_migrator_is_stopped(lab, case):
     outwait_the_migrator(Move.of(case, lab, lab.serve()))
 
 
-@matrix("shm-copied")
+@matrix("shm-prepared")
 def test_the_destination_is_killed(lab, case):
     move = Move.of(case, lab, lab.serve())
     if move.committed:

@@ -30,7 +30,9 @@ def expect_refusal(app, destination, *words):
     app.finish()
 
 
-@pytest.mark.parametrize("need", TOO_MUCH)
+@pytest.mark.parametrize(
+    "need", sampled(TOO_MUCH, "local_memory", "image_format", "total_memory 1280")
+)
 def test_a_refusal_names_object_limit_and_remedy(lab, need):
     smaller, words = TOO_MUCH[need]
     app = lab.start(lab.program("needs", *need.split()))
@@ -134,7 +136,7 @@ def test_an_app_that_uses_little_moves_to_a_smaller_device(lab):
     lab.start(lab.program("queries")).tour([POCL_SMALL])
 
 
-@pytest.mark.parametrize("need", sampled(LIMITS, "work_group", "local_memory", "alignment"))
+@pytest.mark.parametrize("need", sampled(LIMITS, "work_group"))
 def test_a_pool_keeps_the_app_within_every_limit(lab, need):
     smaller = lab.serve(TOO_MUCH[need][0])
     app = lab.start(lab.program("needs", *need.split()), "--pool", f"local,{smaller}")

@@ -65,7 +65,7 @@ def test_a_binary_without_one_gives_a_warning_and_a_mark_and_moves(lab, name):
     [warning] = [line for line in app.stderr.splitlines() if line.startswith("crane: ")]
     assert "same device and driver" in warning
     assert "delete its cache" in warning
-    heading, row = lab.crane("ps").stdout.splitlines()
+    heading, row = lab.crane("ps", env={"COLUMNS": 200}).stdout.splitlines()
     assert (heading.split()[-1], row.split()[-1]) == ("BLOCKER", "foreign-binary")
     app.move(lab.serve(DRIVERS[name]))
     app.finish()

@@ -260,7 +260,7 @@ def test_another_user_gets_a_supervisor_and_a_worker_of_their_own(lab, public):
 
 def folder_with_loader(lab, name):
     if name == "pyopencl":
-        found = Path(find_spec("pyopencl").config).parent.glob(".libs/libOpenCL*")
+        found = Path(find_spec("pyopencl").origin).parent.glob(".libs/libOpenCL*")
     elif platform.machine() != "x86_64":
         pytest.skip("scripts/setup fetches NVIDIA's loader only for x86-64")
     else:

@@ -124,7 +124,7 @@ def test_nesting_of_a_program_s_recipe(lab):
 
 
 @pytest.mark.parametrize("route", sampled(["shm", "zmq"], "shm"))
-def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route, bug_log):
+def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route):
     app = start_steady(lab, *ROUTES[route], on=lab.serve())
     for packet in BAD_PACKETS.values():
         with Session(status(app).location) as session:
@@ -134,7 +134,6 @@ def test_a_bad_packet_costs_its_sender_the_connection_to_a_worker(lab, route, bu
                 session.collect(PATIENCE)
     with Session(status(app).location) as session:
         assert "error" in unpack(session.call(Message("ask", request=DEEP)).text)
-    bug_log.unlink()
     app.finish()
 
 

@@ -17,7 +17,7 @@ MODES = [
     *("queued", "long_kernel", "new_program", "one_bit", "const_pointer", "sub_buffer"),
     *("mapping", "image", "threads", "deep_queue", "churn"),
 ]
-QUICK = ["const_pointer", "queued", "sub_buffer", "image", "threads", "churn", "one_bit"]
+QUICK = ["const_pointer", "churn", "one_bit"]
 
 
 def holding(lab, *arguments, options=(), **where):
@@ -229,7 +229,7 @@ def test_a_dry_run_estimates_and_moves_nothing(lab):
 
 
 @pytest.mark.parametrize(
-    "point", sampled(["checked", "prepared", "copying", "paused", "copied"], "copying", "paused")
+    "point", sampled(["checked", "prepared", "copying", "paused", "copied"], "paused")
 )
 def test_ctrl_c_cancels(lab, point):
     destination = lab.serve()

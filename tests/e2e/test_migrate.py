@@ -29,7 +29,11 @@ def silent_address():
 
 @pytest.mark.parametrize(
     ("name", "cflags"),
-    [("chain", []), ("chain", ["-DUSE_DLOPEN"]), ("chain.py", [])],
+    [
+        ("chain", []),
+        pytest.param("chain", ["-DUSE_DLOPEN"], marks=pytest.mark.long),
+        pytest.param("chain.py", [], marks=pytest.mark.long),
+    ],
     ids=["linked", "dlopen", "pyopencl"],
 )
 def test_three_vendors_and_no_driver_in_the_app(lab, name, cflags):
@@ -64,7 +68,7 @@ def test_a_move_is_reported_and_leaves_nothing_at_the_source(lab):
     lab.expect_nothing_left()
 
 
-@pytest.mark.parametrize("route", sampled(ROUTES, "direct"))
+@pytest.mark.parametrize("route", sampled(ROUTES))
 def test_every_route_leads_to_every_other(lab, route):
     """A host with another home stands for another machine, which only ZeroMQ reaches."""
     elsewhere = {"CRANE_HOME": lab.new_home()}

@@ -75,6 +75,7 @@ def test_what_the_user_did_by_hand_stands(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_one_of_two_apps_moves_up_when_the_faster_device_comes_free(lab):
     fast, slow, spare = lab.serve(), lab.serve(), lab.serve()
     speeds = {fast: 15, slow: 10, spare: 10}

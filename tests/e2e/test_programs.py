@@ -5,11 +5,7 @@ import pytest
 from tests.drivers import INTEL, POCL, POCL_TWO, RUSTICL
 from tests.harness import PROGRAMS, ROUTES, Trace, pool_options, sampled
 
-ONE_OF_EACH_KIND = """
-    buffers sub_buffers rect host_ptr images samplers mappings nonblocking link includes
-    binary_cache spirv printf kernel_args out_of_order user_events failed_events callbacks
-    old_events profiling threads fork exit_handlers processes
-""".split()  # noqa: SIM905
+SAMPLE = ["sub_buffers", "images", "mappings", "link", "callbacks", "threads", "fork"]
 ON_EACH_DRIVER = [
     pytest.param(name, driver, id=f"{name}-{driver}")
     for name, drivers in PROGRAMS.items()
@@ -37,7 +33,7 @@ def expect_moves_round_a_pool(lab, name, interval):
     lab.expect_nothing_left()
 
 
-@pytest.mark.parametrize("name", sampled(PROGRAMS, *ONE_OF_EACH_KIND))
+@pytest.mark.parametrize("name", sampled(PROGRAMS, *SAMPLE))
 def test_a_move_at_every_stop(lab, name):
     command, drivers = lab.program(name), PROGRAMS[name]
     native = lab.native(command, drivers[-1])
@@ -97,6 +93,7 @@ def test_absent_features_are_absent_everywhere(lab, driver):
     lab.start(lab.program("absent"), driver=driver).tour([POCL])
 
 
+@pytest.mark.long
 def test_a_move_waits_for_a_launch_that_another_device_is_still_compiling(lab):
     lab.use_cold_caches()
     command = lab.program("multi_device")

@@ -97,7 +97,7 @@ def test_addresses_in_a_discrete_devices_transfers(lab, asan, pinning, route):
     expect_no_reports(lab)
 
 
-@pytest.mark.parametrize("name", sampled(THREADED, "threads"))
+@pytest.mark.parametrize("name", sampled(THREADED))
 def test_races(lab, tsan, name):
     lab.start(lab.program(name, cflags=["-fsanitize=thread"]), env=tsan).tour([POCL])
     expect_no_reports(lab)

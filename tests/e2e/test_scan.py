@@ -265,7 +265,7 @@ def test_comparing_with_a_baseline(lab, driver, method):
         assert compare() == (0, 0, (), b"")
 
         runs = [5 * CHUNK_SIZE, CHUNK_SIZE, size - len(tail), len(tail)]
-        session.store(2, runs, memoryview(chunk + tail))
+        assert not session.call(Message("store", memory=2, runs=runs, bytes=chunk + tail)).status
         assert compare() == compare() == (0, 2, (5, 1, 0, count - 1, 1, 0), whole + last)
         assert compare(first=6, count=count - 7) == (0, 0, (), b"")
         assert session.call(Message("scan", memory=2, ranges=[4, 2])).text == zeros[:PRINT] + whole

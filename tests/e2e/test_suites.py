@@ -5,14 +5,14 @@ import re
 import pytest
 
 from tests.drivers import INTEL, POCL
-from tests.harness import CRANE
+from tests.harness import CRANE, sampled
 from tests.suites import PIGLIT, PYOPENCL, lost, warm_cache
 
 NEEDS_AN_ABSENT_FEATURE = re.compile(r"svm|pipe|sub_?device|native_?kernel", re.IGNORECASE)
 WHOLE = [pytest.mark.long, pytest.mark.timeout(3 * 3600)]
 
 
-@pytest.mark.parametrize("suite", [PIGLIT, PYOPENCL], ids=str)
+@pytest.mark.parametrize("suite", sampled([PIGLIT, PYOPENCL], PYOPENCL), ids=str)
 @pytest.mark.parametrize(
     ("driver", "sample"),
     [

@@ -13,6 +13,7 @@ import pytest
 
 from crane.bench.workloads import WORKLOADS
 from tests.drivers import INTEL, POCL, Driver
+from tests.harness import sampled
 
 STEPS = 2
 MOST_TRIALS = 12
@@ -25,7 +26,7 @@ def run_python(driver: Driver, folder: Path, *arguments: str) -> Any:
     return json.loads(subprocess.check_output(command, env=environment, cwd=root))
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", sampled(WORKLOADS, "stencil", "maps", "pipeline"))
 def test_passes_and_notices_a_lost_launch(name: str, tmp_path: Path) -> None:
     noticed = run_python(POCL, tmp_path, __name__, name)
     assert len(noticed) >= STEPS

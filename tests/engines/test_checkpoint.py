@@ -36,7 +36,7 @@ def generation(folder):
     return json.loads((folder / "checkpoint.json").read_text())["generation"]
 
 
-@pytest.mark.parametrize("program", ["whole_job", "whole_job.py"])
+@pytest.mark.parametrize("program", sampled(["whole_job", "whole_job.py"], "whole_job"))
 def test_a_job_goes_on_in_another_network_on_another_driver(lab, folder, program):
     host = lab.serve(POCL)
     installed = shutil.copytree(ROOT / "crane/lib", lab.folder / "lib")
