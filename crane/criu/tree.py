@@ -21,6 +21,9 @@ from crane.criu.streams import Streams
 from crane.proxy.drivers import PRELOAD, SHIM
 from crane.proxy.spawn import python_command
 
+SUPERVISOR_LINK = "keeper"
+"""The shims in released checkpoints look for this name."""
+
 
 def _pid_of(pidfd: int) -> int:
     found = re.search(r"^Pid:\s*(-?\d+)", Path(f"/proc/self/fdinfo/{pidfd}").read_text(), re.M)
@@ -37,7 +40,7 @@ class Tree:
         """As the job sees it."""
         self._real_mailbox = self._folder / self.mailbox.name if restored else self._folder
         self._real_mailbox.mkdir(0o700, parents=True)
-        (self._real_mailbox / "supervisor").symlink_to(supervisor)
+        (self._real_mailbox / SUPERVISOR_LINK).symlink_to(supervisor)
         child.write_vendors(str(self._real_mailbox))
         os.mkfifo(self._real_mailbox / "wake", 0o600)
         self.libraries = restored.libraries if restored else os.path.dirname(paths.library(SHIM))
@@ -51,7 +54,7 @@ class Tree:
         self, command: Sequence[str], drivers: list[str], options: str, mask: set[int]
     ) -> int:
         variables = child.environment(
-            f"{self.mailbox}/supervisor", drivers, options, str(self.mailbox)
+            f"{self.mailbox}/{SUPERVISOR_LINK}", drivers, options, str(self.mailbox)
         )
         self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
         self.streams.relay()
