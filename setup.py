@@ -53,6 +53,7 @@ PRODUCTS = {
 
 HEADERS = {
     "CL/cl_icd.h": "opencl-c-headers",
+    "xxhash.h": "libxxhash-dev",
     "zmq.h": "libzmq3-dev",
     "msgpack.h": "libmsgpack-c-dev (on Debian 12, libmsgpack-dev)",
 }

@@ -7,7 +7,9 @@
 #include "shim/cl/platform.h"
 #include "shim/core/trace.h"
 #include "shim/migration/control.h"
+#include "shim/migration/restore_point.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/journal.h"
 #include "shim/remote/supervisor.h"
 
 /* Long enough for a worker to load every driver on a busy machine. */
@@ -60,6 +62,11 @@ static bool connect_app(struct buffer *problem)
     app.connection = connection;
     buffer_add(&app.location_note, location.connect.note);
     platform_start(count, &pool);
+    restore_point_check_worker();
+    if (app.journal_folder && connection->freezes)
+        journal_trim(journal_mark());
+    /* The first number stands for the app's start, when it had no memory. */
+    app.marks = 1;
     if (!control_start())
         complain("this app cannot be moved: %s: %s.", app.control_path, explain_error(errno));
     return true;

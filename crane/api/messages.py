@@ -149,23 +149,35 @@ MESSAGES = [
     Message(67, "settle", EXECUTOR),
     Message(68, "headroom", EXECUTOR, size=NUMBER),  # fails unless so much memory could be had
 
+    # Restore points. After `prepare_freeze`, a visitor reads memory as it was at the app's next
+    # `freeze`, and only those allocations that are newer than `last_id` or written after `version`.
+    Message(112, "prepare_freeze", EXECUTOR, version=NUMBER, last_id=NUMBER, host_room=NUMBER),
+    Message(113, "freeze", EXECUTOR),  # replies with the version, and the frozen allocations' ids
+    Message(114, "thaw", EXECUTOR, ids=WORDS),
+    # While it is on, each command waits for all earlier ones.
+    Message(115, "serialise", EXECUTOR, on=NUMBER),
+
     # Between a shim and its supervisor. A note is Python's own, and the shim only keeps it.
     # An app that enrols again, after a checkpoint, brings its note.
     Message(70, "enrol", OTHER, version=NUMBER, pid=NUMBER, app_note=BYTES,
             environment=BYTES, thread=NUMBER),
     Message(71, "welcome", OTHER, name=BYTES, control=BYTES, migrate_every=NUMBER, trace=BYTES,
-            note=BYTES, hears_silence=NUMBER, host_timeout_ms=NUMBER),
+            note=BYTES, hears_silence=NUMBER, host_timeout_ms=NUMBER, journal_folder=BYTES,
+            journal_limit=NUMBER),
     Message(72, "move_me", OTHER),
     Message(73, "moved", OTHER, note=BYTES, left=BYTES),
     Message(74, "notice", OTHER, note=BYTES, control=BYTES),
     Message(75, "silence", OTHER, location_note=BYTES, control=BYTES),
+    Message(76, "lost", OTHER, location_note=BYTES),
+    Message(77, "journal_grown", OTHER),
 
     # The shim's control socket.
     # With `builds`, the devices' answers and each build's device and recipe come before the reply.
-    # After a build come those of its functions that use local memory.
-    Message(80, "status", CONTROL, version=NUMBER, builds=NUMBER),
+    # After a build come those of its functions that use local memory. `answers` omits the builds.
+    Message(80, "status", CONTROL, version=NUMBER, builds=NUMBER, answers=NUMBER),
     Message(81, "begin_move", CONTROL),
-    Message(82, "records", CONTROL, after=NUMBER),
+    # With `retired`, also those of the freed objects that a replay of the journal would need.
+    Message(82, "records", CONTROL, after=NUMBER, retired=NUMBER),
     Message(83, "pace", CONTROL, shallow=NUMBER, throttle=NUMBER, hold_builds=NUMBER),
     Message(84, "connect", CONTROL, route=NUMBER, address=BYTES, worker=BYTES, server_key=BYTES,
             public_key=BYTES, secret_key=BYTES, libraries=BYTES, selector=BYTES, note=BYTES),
@@ -176,9 +188,23 @@ MESSAGES = [
     Message(87, "commit", CONTROL, pause=NUMBER, answers=BYTES, prepare=NUMBER),
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
-            app_note=BYTES, location_note=BYTES, device=BYTES),
+            app_note=BYTES, location_note=BYTES, device=BYTES, restore_point=NUMBER,
+            restore_point_age_ns=NUMBER, journal_size=NUMBER, journal_load=NUMBER),
     Message(90, "detach", CONTROL, wake=BYTES),
     Message(95, "worker_ended", CONTROL, location_note=BYTES),
+    # Quiesces, marks the place in the journal and freezes the memory. It replies with a `marked`.
+    Message(120, "mark", CONTROL, deadline_ms=NUMBER, location_note=BYTES),
+    Message(121, "marked", OTHER, number=NUMBER, last_id=NUMBER, version=NUMBER, frozen=WORDS),
+    # That mark has become the restore point, so the journal before it can go.
+    Message(122, "trim", CONTROL, number=NUMBER),
+    # Replays the journal at the destination, which has the objects in `made`, and commits.
+    Message(123, "replay", CONTROL, number=NUMBER, made=WORDS, answers=BYTES,
+            allows_divergence=NUMBER),
+    Message(124, "keep_waiting", CONTROL),  # no device can take the app for now
+    Message(125, "unprotect", CONTROL, reason=BYTES),
+
+    # In the journal only.
+    Message(130, "read_result", OTHER, event=NUMBER, hash=NUMBER),
 
     # Stored only. `usage` is a record of what the app has asked of a kernel.
     Message(100, "usage", OTHER, id=NUMBER, function=NUMBER, dimensions=NUMBER, has_local=NUMBER,
@@ -199,7 +225,16 @@ MESSAGES = [
 
 ENUMS = {
     "route": ["none", "shm", "zmq", "direct"],
-    "state": ["running", "moving", "paused", "suspended", "lost", "unreachable"],
+    "state": [
+        "running",
+        "moving",
+        "paused",
+        "suspended",
+        "lost",
+        "unreachable",
+        "recovering",
+        "waiting",
+    ],
     # What a program is made from, and what is done to it.
     "form": ["source", "il", "binary", "link"],
     "stage": ["build", "compile", "load"],
@@ -209,7 +244,19 @@ ENUMS = {
     # binary. The others hash on the host, as a CPU device does whatever it is asked.
     "scan_method": ["compile", "binary", "export", "read_back", "in_place"],
     # Why a control request was turned down.
-    "refusal": ["none", "version", "moving", "building", "deadline", "expired", "lost", "failed"],
+    "refusal": [
+        "none",
+        "version",
+        "moving",
+        "building",
+        "deadline",
+        "expired",
+        "lost",
+        "failed",
+        "recovering",
+        "diverged",
+        "died",
+    ],
 }
 
 LIMITS = {

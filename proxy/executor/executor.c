@@ -9,7 +9,9 @@
 #include "proxy/executor/core/device.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/migration/baseline.h"
+#include "proxy/executor/migration/freeze.h"
 #include "proxy/executor/migration/scan.h"
+#include "proxy/executor/migration/serial.h"
 #include "proxy/executor/migration/spill.h"
 #include "proxy/executor/server.h"
 
@@ -22,12 +24,8 @@ static void end_job(struct job *job)
 {
     struct executor *executor = job->client->executor;
     pthread_mutex_lock(&executor->lock);
-    job->end(job);
-    if (job->subject)
-        object_unref(executor, job->subject);
-    executor->jobs--;
+    job_finish(job);
     pthread_mutex_unlock(&executor->lock);
-    free(job);
 }
 
 static bool needs_memory(const struct message *message)
@@ -53,8 +51,14 @@ static struct job *run(struct client *client, const struct message *message)
     pthread_mutex_lock(&executor->lock);
     if (executor->spilling && needs_memory(message))
         spill_await_end(executor);
+    if (executor->serial.is_on && client->owns)
+        serial_await_turn(client, message);
+    if (executor->freeze && client->owns)
+        freeze_preserve(executor, message);
     struct job *job = allowed ? handlers[message->op](client, message)
                               : reply(client, message, CL_INVALID_OPERATION);
+    if (job && executor->serial.is_on && client->owns)
+        job = job_run(job);
     pthread_mutex_unlock(&executor->lock);
     return job;
 }
@@ -100,6 +104,7 @@ void client_leave(struct client *client)
     pthread_mutex_lock(&executor->lock);
     abandon_incoming(client);
     drop_scanners(executor, client, NULL);
+    freeze_drop(executor, client);
     if (client->owns)
         set_owner(executor, NULL);
     pthread_mutex_unlock(&executor->lock);
@@ -131,6 +136,7 @@ struct job *run_adopt(struct client *client, const struct message *message)
         /* A request from before now has reached nobody, and would hide the next. */
         executor->sweep_wanted = false;
     }
+    send_answer(client, message->tag, CRANE_FREEZES, text_bytes("1"));
     const char *name = status ? NULL : executor->selected[0]->name;
     send_reply(client, message->tag,
                (struct reply_fields){status, executor->memory_limit, text_bytes(name)});
@@ -164,6 +170,7 @@ static struct executor *create(const char *name, const char *libraries, const ch
         .name = strdup(name),
         .listener = -1,
         .spill_ended = PTHREAD_COND_INITIALIZER,
+        .thawed = PTHREAD_COND_INITIALIZER,
         .forget = forget,
     };
     load_drivers(executor, libraries, restriction);

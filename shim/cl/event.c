@@ -23,7 +23,7 @@ static void poll_again(cl_event event)
     if (connection->poll_tag || time - connection->polled_at < interval)
         return;
     connection->polled_at = time;
-    connection->poll_tag = ++connection->last_tag;
+    connection->poll_tag = ++app.last_tag;
     struct message message = {OP_WATCH, connection->poll_tag, .watch = {event->object.id}};
     if (connection_send(connection, &message, SEND_NOW))
         connection->poll_tag = 0;

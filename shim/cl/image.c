@@ -170,7 +170,9 @@ static cl_int allocate_image(cl_mem image, const cl_image_desc *desc, void *host
         message.create_image.row_pitch = desc->image_row_pitch;
     }
     cl_int status = object_create(&image->object, &message);
-    return status || !host ? status : memory_initialise(image, &contents);
+    if (status)
+        return status;
+    return host ? memory_initialise(image, &contents) : memory_leave_undefined(image);
 }
 
 static cl_mem create_image(cl_context context, const cl_mem_properties *properties,

@@ -93,6 +93,13 @@ cl_int memory_initialise(cl_mem memory, const struct host_box *contents)
     return initialise_in_segments(&message, *contents);
 }
 
+cl_int memory_leave_undefined(cl_mem memory)
+{
+    return app.journal && !memory->parent
+               ? stream(&(struct message){OP_CLEAR, .clear = {memory->object.id, 0, memory->size}})
+               : CL_SUCCESS;
+}
+
 /* The executor enforces this too, but a streamed call would hear of that late. */
 static bool over_memory_limit(struct connection *connection)
 {
@@ -153,8 +160,10 @@ static cl_int allocate_buffer(cl_mem buffer, void *host)
         stream_or_ask(&message, buffer->size < LARGE_ALLOCATION && !oversize ? signature : 0);
     if (!status)
         status = object_record(&buffer->object, &record);
-    if (status || !host || message.create_buffer.host || message.create_buffer.initial.size)
+    if (status || message.create_buffer.host || message.create_buffer.initial.size)
         return status;
+    if (!host)
+        return memory_leave_undefined(buffer);
     struct host_box contents = host_range(host, buffer->size);
     return memory_initialise(buffer, &contents);
 }

@@ -17,6 +17,8 @@ cl_int check_memory_flags(cl_mem_flags *flags, const void *host, cl_mem parent);
 cl_mem memory_new(cl_context context, cl_mem parent, cl_mem_flags flags, size_t size, void *host);
 /* Gives a new allocation its first contents. */
 cl_int memory_initialise(cl_mem memory, const struct host_box *contents);
+/* Apps do read what they never wrote, and a replay must find the same there. */
+cl_int memory_leave_undefined(cl_mem memory);
 
 /* Checks that a command's operand is a buffer, or an image, of its context. */
 cl_int check_operand(struct command *command, cl_mem memory, bool image);

@@ -30,6 +30,13 @@ struct callbacks {
     bool has_overrun;
 };
 
+/* While there is a journal, the records that a replay needs outlive their objects. */
+struct retention {
+    uint64_t mark;    /* the latest one's number, or zero to retain nothing */
+    uint64_t last_id; /* at that mark */
+    size_t size;      /* of the retired records */
+};
+
 struct app {
     pthread_mutex_t lock;
     /*
@@ -68,23 +75,34 @@ struct app {
     uint64_t last_id, last_serial;
     struct buffer released; /* ids that the executor has yet to hear of */
     uint64_t device_bytes;
+    struct retention retention;
 
     /* connection.c. There is no connection while the app is suspended. */
     struct connection *connection;
     struct buffer location_note;
+    struct list requests; /* on any connection, so that they outlast a recovery */
+    uint64_t last_tag;
     struct map validated;
     cl_int late_error;
-    bool lost;
     /* A sender that waits for room halfway through a message cannot drop the lock, but lends it. */
     pthread_mutex_t loan_lock;
     bool lock_is_lent;
+
+    /* loss.c. While the app is recovering, it keeps the connection that it has lost. */
+    bool lost, recovering, waiting;
+
+    /* journal.c */
+    struct journal *journal;
+    char *journal_folder; /* NULL unless the app is to be protected */
+    uint64_t journal_limit, marks;
+    bool said_unprotected;
 
     /* call.c and control.c */
     unsigned busy;        /* calls that have passed the gate */
     unsigned building;    /* those among them that wait for a compiler */
     int64_t closed_until; /* zero while the gate is open */
     uint64_t pause;       /* the number of the latest */
-    bool moving;
+    bool moving, marking;
     int control_listener;
     pthread_t acceptor;
     _Atomic unsigned controllers;

@@ -72,7 +72,8 @@ static inline bool caller_unlock(struct caller *self)
 /* A pause waits for an interrupted call, so its handler's calls must not wait for the pause. */
 static inline void pass_gate(struct caller *self)
 {
-    while ((gate_is_closed() || (!app.connection && app.device_count)) && !self->busy)
+    while ((gate_is_closed() || app.recovering || (!app.connection && app.device_count)) &&
+           !self->busy)
         await_change(app.closed_until ? app.closed_until : NEVER);
     app.busy++;
     self->busy++;

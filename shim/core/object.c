@@ -94,6 +94,13 @@ cl_int info_references(struct info info, const struct object *object)
     return info_value(info, cl_uint, MAX(object->app_references, 1));
 }
 
+/* Programs are left to the migrator, which checks them against the destination. */
+static bool is_replayed(enum opcode op)
+{
+    return op == OP_CREATE_BUFFER || op == OP_CREATE_SUB_BUFFER || op == OP_CREATE_IMAGE ||
+           op == OP_CREATE_QUEUE || op == OP_CREATE_SAMPLER;
+}
+
 struct record *record_new(uint64_t id, const struct message *message)
 {
     AUTO_BUFFER(packet);
@@ -103,7 +110,10 @@ struct record *record_new(uint64_t id, const struct message *message)
         buffer_add_word(&app.released, id);
         return NULL;
     }
-    *record = (struct record){.id = id, .serial = ++app.last_serial, .size = packet.size};
+    *record = (struct record){.id = id,
+                              .serial = ++app.last_serial,
+                              .is_replayed = is_replayed(message->op),
+                              .size = packet.size};
     memcpy(record->packet, packet.data, packet.size);
     list_append(&app.records, &record->node);
     return record;
@@ -112,8 +122,26 @@ struct record *record_new(uint64_t id, const struct message *message)
 void record_free(struct record *record)
 {
     buffer_add_word(&app.released, record->id);
+    if (app.retention.mark && (!record->is_replayed || record->id <= app.retention.last_id)) {
+        record->retired = app.retention.mark;
+        app.retention.size += sizeof(*record) + record->size;
+        return;
+    }
     list_remove(&app.records, &record->node);
     free(record);
+}
+
+void records_trim(uint64_t mark)
+{
+    if (!app.retention.size)
+        return;
+    list_for_each_safe (struct record, record, &app.records) {
+        if (!record->retired || record->retired >= mark)
+            continue;
+        app.retention.size -= sizeof(*record) + record->size;
+        list_remove(&app.records, &record->node);
+        free(record);
+    }
 }
 
 cl_int object_record(struct object *object, const struct message *message)

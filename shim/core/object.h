@@ -19,6 +19,8 @@ enum kind {
 struct record {
     struct node node;
     uint64_t id, serial;
+    uint64_t retired; /* the latest mark when its object was freed, or zero */
+    bool is_replayed; /* a replay of the journal makes it, unless the restore point has it */
     size_t size;
     char packet[];
 };
@@ -65,6 +67,8 @@ cl_int info_references(struct info info, const struct object *object);
 struct record *record_new(uint64_t id, const struct message *message);
 /* Also tells the executor, soon. */
 void record_free(struct record *record);
+/* Frees those that were retired before this mark. */
+void records_trim(uint64_t mark);
 /* The executor has made the object from `message`. */
 cl_int object_record(struct object *object, const struct message *message);
 

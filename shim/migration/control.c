@@ -11,9 +11,13 @@
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
 #include "shim/migration/detach.h"
+#include "shim/migration/quiesce.h"
+#include "shim/migration/replay.h"
+#include "shim/migration/restore_point.h"
 #include "shim/queue/clock.h"
-#include "shim/queue/queue.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/journal.h"
+#include "shim/remote/receive.h"
 #include "shim/remote/silence.h"
 #include "shim/remote/supervisor.h"
 
@@ -44,11 +48,13 @@ static enum state current_state(void)
 {
     if (app.lost)
         return STATE_LOST;
+    if (app.recovering)
+        return app.waiting && !app.moving ? STATE_WAITING : STATE_RECOVERING;
     if (!app.connection)
         return STATE_SUSPENDED;
     if (app.connection->unreachable)
         return STATE_UNREACHABLE;
-    return gate_is_closed() ? STATE_PAUSED : app.moving ? STATE_MOVING : STATE_RUNNING;
+    return !app.moving ? STATE_RUNNING : gate_is_closed() ? STATE_PAUSED : STATE_MOVING;
 }
 
 static void list_answers(struct buffer *packets, uint64_t tag)
@@ -73,10 +79,11 @@ static enum refusal on_status(struct controller *controller, const struct messag
         .location_note = buffer_bytes(&app.location_note),
         .device = app.connection ? buffer_bytes(&app.connection->device_name) : (struct bytes){0},
     };
-    if (message->status.builds) {
+    restore_point_describe(&state);
+    if (message->status.builds || message->status.answers)
         list_answers(&controller->out, message->tag);
+    if (message->status.builds)
         list_builds(&controller->out);
-    }
     packet_encode(&controller->text, &(struct message){OP_STATE, .state = state}, NULL);
     return REFUSAL_NONE;
 }
@@ -91,6 +98,7 @@ static enum refusal on_begin_move(struct controller *controller, const struct me
         return REFUSAL_FAILED;
     }
     app.moving = controller->moves = true;
+    restore_point_give_way();
     list_answers(&controller->out, message->tag);
     return REFUSAL_NONE;
 }
@@ -99,6 +107,8 @@ static enum refusal on_begin_move(struct controller *controller, const struct me
 static enum refusal on_records(struct controller *controller, const struct message *message)
 {
     list_for_each (struct record, record, &app.records) {
+        if (record->retired && !message->records.retired)
+            continue;
         buffer_add_word(&controller->text, record->id);
         if (record->serial > message->records.after)
             buffer_add(&controller->out, (struct bytes){record->packet, record->size});
@@ -160,22 +170,6 @@ static enum refusal on_unpause(struct controller *controller, const struct messa
     return REFUSAL_NONE;
 }
 
-/* Afterwards every command that was sent has finished and been reported, and no call is halfway. */
-static bool quiesce(int64_t deadline)
-{
-    /* A wait that an earlier try has left behind must end anyway, and each takes a thread. */
-    while ((app.busy || (app.connection && app.connection->jobs_aside)) && gate_is_closed()) {
-        if (!await_change(deadline))
-            return false;
-    }
-    if (!gate_is_closed() || !app.connection)
-        return gate_is_closed();
-    /* The last round trip also shows that every streamed creation has been carried out. */
-    struct request last = {.deadline = deadline};
-    return !finish_all_queues(deadline) && !ask_for(&(struct message){.op = OP_WAIT}, &last) &&
-           gate_is_closed();
-}
-
 /* A migrator that waits for a reply sends nothing but renewals. */
 static bool take_renewals(struct controller *controller)
 {
@@ -224,10 +218,28 @@ static enum refusal on_pause(struct controller *controller, const struct message
     int64_t deadline = MIN(controller->paused_at + patience, controller->pause_limit);
     if (!quiesce_under_lease(controller, deadline)) {
         on_unpause(controller, message);
-        return app.lost ? REFUSAL_LOST : REFUSAL_DEADLINE;
+        return app.lost ? REFUSAL_LOST : app.recovering ? REFUSAL_RECOVERING : REFUSAL_DEADLINE;
     }
     renew_lease(controller->pause_limit);
     return REFUSAL_NONE;
+}
+
+/* This is the commit point. The source takes the destination's place, to be dropped. */
+static void switch_to_destination(struct controller *controller)
+{
+    struct connection *source = app.connection;
+    struct buffer source_note = app.location_note;
+    app.connection = controller->connection;
+    app.location_note = controller->note;
+    controller->connection = source;
+    controller->note = source_note;
+    app.lost = app.recovering = app.waiting = false;
+    app.pace = (struct pace){0};
+    map_free(&app.validated);
+    clocks_restart();
+    restore_point_check_worker();
+    announce_change();
+    debug("shim: the app now lives at %s", app.connection ? app.connection->path : "a file");
 }
 
 /* Replies with the length of the pause in nanoseconds. */
@@ -245,7 +257,7 @@ static enum refusal on_commit(struct controller *controller, const struct messag
     bool closed = gate_is_closed();
     if (!closed && now() >= controller->pause_limit)
         return REFUSAL_EXPIRED;
-    if (!controller->adopted) {
+    if (!controller->adopted || (controller->connection && controller->connection->lost)) {
         buffer_printf(&controller->text, "the destination did not take the app");
         return REFUSAL_FAILED;
     }
@@ -257,22 +269,67 @@ static enum refusal on_commit(struct controller *controller, const struct messag
         buffer_printf(&controller->text, "it is out of memory");
         return REFUSAL_FAILED;
     }
-
-    /* This is the commit point. The source takes the destination's place, to be dropped. */
-    struct connection *source = app.connection;
-    struct buffer source_note = app.location_note;
-    app.connection = controller->connection;
-    app.location_note = controller->note;
-    controller->connection = source;
-    controller->note = source_note;
-    app.lost = false;
-    app.pace = (struct pace){0};
-    map_free(&app.validated);
-    clocks_restart();
+    switch_to_destination(controller);
     controller->value = (uint64_t)length;
     on_unpause(controller, message);
-    debug("shim: the app now lives at %s", app.connection ? app.connection->path : "a file");
     drop_destination(controller);
+    return REFUSAL_NONE;
+}
+
+/* Replies with the difference, if there is one and it was allowed. */
+static enum refusal on_replay(struct controller *controller, const struct message *message)
+{
+    struct connection *destination = controller->connection;
+    if (!destination || destination->direct || controller->adopted)
+        return REFUSAL_EXPIRED;
+    controller->committing = true;
+    controller->adopted = connection_adopt(destination, now() + CONNECT_TIMEOUT);
+    if (!app.recovering || !journal_trim(message->replay.number))
+        return REFUSAL_LOST;
+    if (!controller->adopted || !destination->freezes || !platform_learn(message->replay.answers)) {
+        buffer_printf(&controller->text, "the destination did not take the app");
+        return REFUSAL_FAILED;
+    }
+    AUTO_BUFFER(held);
+    enum refusal refusal = replay_journal(destination, &message->replay, &held, &controller->text);
+    if (refusal)
+        return refusal;
+    switch_to_destination(controller);
+    struct message each;
+    for (struct bytes packets = buffer_bytes(&held); packet_take(&packets, &each);)
+        connection_receive(app.connection, &each);
+    send_deferred();
+    drop_destination(controller);
+    return REFUSAL_NONE;
+}
+
+static enum refusal on_mark(struct controller *controller, const struct message *message)
+{
+    return restore_point_mark(&message->mark, &controller->text);
+}
+
+static enum refusal on_trim(struct controller *controller, const struct message *message)
+{
+    (void)controller;
+    if (!journal_trim(message->trim.number))
+        return REFUSAL_EXPIRED;
+    return REFUSAL_NONE;
+}
+
+static enum refusal on_keep_waiting(struct controller *controller, const struct message *message)
+{
+    (void)controller, (void)message;
+    app.waiting = app.recovering;
+    return REFUSAL_NONE;
+}
+
+static enum refusal on_unprotect(struct controller *controller, const struct message *message)
+{
+    (void)controller;
+    AUTO_FREE char *reason = bytes_dup(message->unprotect.reason);
+    /* It is the user's only word on why a recovery has been given up. */
+    app.said_unprotected &= !app.recovering;
+    journal_drop(reason);
     return REFUSAL_NONE;
 }
 
@@ -313,8 +370,12 @@ static void handle(struct controller *controller, const struct message *message)
 #define HANDLER_ENTRY(op, name) [op] = on_##name,
     static enum refusal (*const handlers[OP_LIMIT])(struct controller *, const struct message *) = {
         FOR_EACH_CONTROL_MESSAGE(HANDLER_ENTRY)};
-    bool allowed = controller->moves || message->op == OP_STATUS || message->op == OP_BEGIN_MOVE ||
-                   message->op == OP_WORKER_ENDED;
+    static const bool needs_no_move[OP_LIMIT] = {
+        [OP_STATUS] = true,  [OP_BEGIN_MOVE] = true, [OP_WORKER_ENDED] = true,
+        [OP_RECORDS] = true, [OP_MARK] = true,       [OP_KEEP_WAITING] = true,
+        [OP_TRIM] = true,    [OP_UNPROTECT] = true,
+    };
+    bool allowed = controller->moves || needs_no_move[message->op];
 
     if (controller->paused_at && gate_is_closed())
         renew_lease(controller->pause_limit);

@@ -7,6 +7,7 @@
 
 #include "crane/base/private.h"
 #include "shim/migration/control.h"
+#include "shim/remote/journal.h"
 #include "shim/remote/supervisor.h"
 
 static bool is_open_on(int fd, const char *path)
@@ -44,6 +45,7 @@ static void await_last_writer(const char *path)
 void detach(const char *wake)
 {
     control_stop();
+    journal_drop(NULL);
     private_stop(app.supervisor);
     app.supervisor = -1;
 

@@ -6,6 +6,7 @@
 #include "shim/queue/reads.h"
 #include "shim/queue/segment.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/journal.h"
 #include "shim/remote/validation.h"
 
 /* From here on a transfer gains more from saving a copy than it loses by a round trip. */
@@ -56,7 +57,8 @@ static void wait_for_earlier_reads(const struct command *command)
 {
     bool ordered = command->message.op == OP_READ && queue_in_order(command->queue);
     for (cl_event read; (read = reads_find(&command->host, ordered ? command->queue : NULL));) {
-        if (wait_for_events(1, &read) && !app.connection->direct && app.connection->channel->broken)
+        if (wait_for_events(1, &read) && !app.connection->direct &&
+            app.connection->channel->broken && !journal_protects())
             return;
     }
 }

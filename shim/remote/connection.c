@@ -9,6 +9,8 @@
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
 #include "shim/remote/handlers.h"
+#include "shim/remote/journal.h"
+#include "shim/remote/loss.h"
 #include "shim/remote/receive.h"
 #include "shim/remote/silence.h"
 
@@ -64,10 +66,17 @@ static void await_room(void *argument, size_t size, int64_t deadline)
     lend_lock(false);
 }
 
+static void stop_waiting(struct connection *connection)
+{
+    if (!--connection->waiters && connection->retired)
+        announce_change();
+}
+
 void connection_await_room(struct connection *connection, size_t size)
 {
     struct channel *channel = connection->channel;
     size = MIN(size, RING_STEP);
+    connection->waiters++;
     while (channel->written + size > channel->room_until &&
            channel->written + size > ring_tail(&channel->out) + RING_SIZE && !channel->broken) {
         channel_flush(channel, SEND_NOW);
@@ -75,6 +84,7 @@ void connection_await_room(struct connection *connection, size_t size)
         ring_wait_for_space(&channel->out, size, now() + ROOM_PATIENCE);
         call_relock(deferred);
     }
+    stop_waiting(connection);
 }
 
 static void *receive_from_channel(void *argument)
@@ -97,6 +107,7 @@ static void *receive_from_channel(void *argument)
         ring_wait_for_data(in, doorbell, READER_ASLEEP, NEVER);
         pthread_mutex_lock(&app.lock);
     }
+    connection_await_successor(connection);
     pthread_mutex_unlock(&app.lock);
     return NULL;
 }
@@ -266,9 +277,11 @@ struct connection *connection_open(const struct connect_fields *location, int64_
 
 bool connection_adopt(struct connection *connection, int64_t deadline)
 {
-    struct request request = {.deadline = deadline, .text = &connection->device_name};
+    __attribute__((cleanup(answers_free))) struct answers answers = {0};
+    struct request request = {deadline, &answers, &connection->device_name};
     cl_int status = connection_call(connection, &(struct message){.op = OP_ADOPT}, &request);
     connection->memory_limit = request.value;
+    connection->freezes = answers_get(&answers, CRANE_FREEZES).data;
     if (connection->channel)
         connection->channel->precious = !status;
     return !status && !connection->lost;
@@ -277,7 +290,7 @@ bool connection_adopt(struct connection *connection, int64_t deadline)
 void connection_close(struct connection *connection)
 {
     connection->retired = true;
-    while (connection->jobs_aside)
+    while (connection->jobs_aside || connection->waiters)
         await_change(NEVER);
     pthread_mutex_unlock(&app.lock);
     if (connection->direct)
@@ -352,20 +365,31 @@ cl_int connection_send(struct connection *connection, const struct message *mess
     }
     if (!is_quick(connection, message, urgency))
         call_defer_signals();
+    bool is_apps = connection == app.connection;
+    if (app.journal && is_apps)
+        journal_note_sent(message);
     if (!connection->lost && channel_send(connection->channel, message, urgency))
         return CL_SUCCESS;
-    return connection->lost || connection->channel->broken ? CL_OUT_OF_RESOURCES
-                                                           : CL_OUT_OF_HOST_MEMORY;
+    if (connection->lost || connection->channel->broken)
+        return is_apps && journal_protects() ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
+    /* The journal has a message that the worker never got. */
+    if (app.journal && is_apps)
+        journal_drop("it is out of memory");
+    return CL_OUT_OF_HOST_MEMORY;
 }
 
-void connection_post(struct connection *connection, struct message *message,
-                     struct request *request)
+static bool has_deadline(const struct request *request)
 {
-    request->tag = message->tag = ++connection->last_tag;
-    list_append(&connection->requests, &request->node);
+    return request->deadline && request->deadline != NEVER;
+}
+
+static void send_request(struct connection *connection, struct request *request)
+{
+    struct message *message = request->message;
+    message->tag = request->tag;
     cl_int status = CL_SUCCESS;
     if (connection->direct)
-        run_directly(connection, message, request->deadline && request->deadline != NEVER);
+        run_directly(connection, message, has_deadline(request));
     else
         status = connection_send(connection, message, SEND_HELD);
     if (status) {
@@ -373,6 +397,15 @@ void connection_post(struct connection *connection, struct message *message,
         request->done = true;
     }
     message->tag = 0;
+}
+
+void connection_post(struct connection *connection, struct message *message,
+                     struct request *request)
+{
+    request->message = message;
+    request->tag = ++app.last_tag;
+    list_append(&app.requests, &request->node);
+    send_request(connection, request);
 }
 
 static void listen_once(struct connection *connection, struct request *request, int64_t deadline)
@@ -394,9 +427,10 @@ static void listen_once(struct connection *connection, struct request *request, 
 }
 
 /* One waiting thread reads the channel itself, for all of them. That saves each a wake-up. */
-cl_int connection_await(struct connection *connection, struct request *request)
+static void await_reply(struct connection *connection, struct request *request)
 {
     int64_t deadline = request->deadline ? request->deadline : NEVER;
+    connection->waiters++;
     if (connection->direct) {
         while (!request->done && connection->jobs_aside && await_change(deadline))
             continue;
@@ -418,7 +452,20 @@ cl_int connection_await(struct connection *connection, struct request *request)
         if (began)
             trace_round_trip(began);
     }
-    list_remove(&connection->requests, &request->node);
+    stop_waiting(connection);
+}
+
+/* A replay answers the requests that are in the journal. The others changed nothing. */
+cl_int connection_await(struct connection *connection, struct request *request)
+{
+    bool outlasts_loss = connection == app.connection && !has_deadline(request);
+    await_reply(connection, request);
+    while (!request->done && outlasts_loss && await_recovery() && !request->done &&
+           !journal_takes(request->message->op)) {
+        send_request(app.connection, request);
+        await_reply(app.connection, request);
+    }
+    list_remove(&app.requests, &request->node);
     return request->done ? request->status : CL_OUT_OF_RESOURCES;
 }
 

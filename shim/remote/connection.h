@@ -1,18 +1,22 @@
-/* The way to an executor, by any route.
- */
+/* The way to an executor, by any route. */
 #pragma once
 
 #include "proxy/executor/core/api.h"
 #include "shim/core/app.h"
+
+/* Sees an executor's messages first, and returns true for those that go no further. */
+struct interceptor {
+    bool (*take)(struct interceptor *interceptor, const struct message *message);
+};
 
 struct connection {
     bool direct, lost, retired, owes_pong;
     struct request *listener; /* the thread that waits for this is reading the channel */
     enum urgency streaming;
     pthread_t receiver;
-    struct list requests;
-    uint64_t last_tag;
-    uint64_t poll_tag; /* of the poll that has yet to be answered, or zero */
+    unsigned waiters;                /* threads that have dropped the lock, and will use it again */
+    struct interceptor *interceptor; /* during a replay */
+    uint64_t poll_tag;               /* of the poll that has yet to be answered, or zero */
     int64_t polled_at;
 
     struct channel *channel;
@@ -29,6 +33,7 @@ struct connection {
     struct buffer device_name;
     uint64_t memory_limit; /* the host's, or zero for none */
     bool limit_reported;
+    bool freezes; /* an executor of the first release cannot serve a protected app */
 
     /* silence.c */
     bool unreachable, timed_out;
@@ -42,6 +47,7 @@ struct request {
     struct buffer *text;
 
     struct node node;
+    struct message *message; /* to be sent again after a recovery */
     uint64_t tag, value;
     cl_int status;
     bool done;
@@ -58,14 +64,17 @@ struct connection *connection_open(const struct connect_fields *location, int64_
                                    struct buffer *problem);
 /* Makes the executor the app's. */
 bool connection_adopt(struct connection *connection, int64_t deadline);
-/* The connection must not be the app's, nor in use. Drops the lock. */
+/* The connection must not be the app's. Drops the lock. */
 void connection_close(struct connection *connection);
 
 cl_int connection_send(struct connection *connection, const struct message *message,
                        enum urgency urgency);
 /* Before a long message, drops the lock until the channel has room for the start of it. */
 void connection_await_room(struct connection *connection, size_t size);
-/* A request in two steps, so that more can be sent in between. The wait drops the lock. */
+/*
+ * A request in two steps, so that more can be sent in between. The wait drops the lock. Unless it
+ * has a deadline, it lasts through a recovery, after which the app has another connection.
+ */
 void connection_post(struct connection *connection, struct message *message,
                      struct request *request);
 cl_int connection_await(struct connection *connection, struct request *request);

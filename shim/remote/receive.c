@@ -8,11 +8,12 @@
 #include "shim/core/call.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/handlers.h"
+#include "shim/remote/journal.h"
 #include "shim/remote/supervisor.h"
 
-static struct request *find_request(struct connection *connection, uint64_t tag)
+struct request *find_request(uint64_t tag)
 {
-    list_for_each (struct request, request, &connection->requests) {
+    list_for_each (struct request, request, &app.requests) {
         if (request->tag == tag)
             return request;
     }
@@ -21,7 +22,8 @@ static struct request *find_request(struct connection *connection, uint64_t tag)
 
 static void on_answer(struct connection *connection, const struct message *message)
 {
-    struct request *request = find_request(connection, message->tag);
+    (void)connection;
+    struct request *request = find_request(message->tag);
     if (request && request->answers &&
         !answers_put(request->answers, message->answer.key, message->answer.value))
         request->status = CL_OUT_OF_HOST_MEMORY;
@@ -29,7 +31,7 @@ static void on_answer(struct connection *connection, const struct message *messa
 
 static void on_reply(struct connection *connection, const struct message *message)
 {
-    struct request *request = find_request(connection, message->tag);
+    struct request *request = find_request(message->tag);
     if (message->tag == connection->poll_tag)
         connection->poll_tag = 0;
     if (!request)
@@ -93,21 +95,11 @@ void connection_receive(struct connection *connection, const struct message *mes
 #define HANDLER_ENTRY(op, name) [op] = on_##name,
     static void (*const handlers[OP_LIMIT])(struct connection *, const struct message *) = {
         FOR_EACH_SHIM_MESSAGE(HANDLER_ENTRY)};
+    if (connection->interceptor && connection->interceptor->take(connection->interceptor, message))
+        return;
+    if (app.journal && connection == app.connection)
+        journal_note_received(message);
     /* A destination has no say in the app's state until the move commits. */
     if (handlers[message->op] && (connection == app.connection || message->tag))
         handlers[message->op](connection, message);
-}
-
-void connection_lose(struct connection *connection)
-{
-    connection->lost = true;
-    announce_change();
-    if (connection != app.connection)
-        return;
-    complain("this app's worker has %s, and its OpenCL state is lost. Its calls now fail with "
-             "CL_OUT_OF_RESOURCES.",
-             connection->timed_out ? "been silent for all of its --host-timeout" : "ended");
-    app.lost = true;
-    map_free(&app.validated);
-    remote_handlers.fail_commands(CL_OUT_OF_RESOURCES);
 }

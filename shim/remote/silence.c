@@ -1,6 +1,7 @@
 #include "shim/remote/silence.h"
 
 #include "shim/remote/connection.h"
+#include "shim/remote/journal.h"
 #include "shim/remote/supervisor.h"
 
 #define INQUIRY_INTERVAL SECOND
@@ -18,13 +19,16 @@ static void time_out(struct connection *connection)
 void connection_check_silence(struct connection *connection)
 {
     int64_t silence = connection->channel->silence;
+    bool is_over = app.host_timeout && silence >= app.host_timeout;
+    if (connection->interceptor && is_over)
+        channel_break(connection->channel);
     if (connection != app.connection || connection->channel->broken)
         return;
-    if (app.host_timeout && silence >= app.host_timeout) {
+    if (is_over) {
         time_out(connection);
         return;
     }
-    if (silence >= UNREACHABLE_AFTER && !connection->unreachable)
+    if (silence >= UNREACHABLE_AFTER && !connection->unreachable && !journal_protects())
         complain("this app's worker at %s is unreachable. Its OpenCL calls wait until that is "
                  "back%s.",
                  connection->path, app.host_timeout ? ", or until its --host-timeout" : "");

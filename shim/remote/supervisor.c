@@ -22,6 +22,9 @@ static void take_welcome(const struct welcome_fields *welcome)
     /* The supervisor of a restored app does not know how that was started. */
     if (welcome->host_timeout_ms)
         app.host_timeout = (int64_t)welcome->host_timeout_ms * MILLISECOND;
+    free(app.journal_folder);
+    app.journal_folder = welcome->journal_limit ? bytes_dup(welcome->journal_folder) : NULL;
+    app.journal_limit = welcome->journal_limit;
     buffer_clear(&app.note);
     buffer_add(&app.note, welcome->note);
     if (welcome->trace.size)
@@ -155,4 +158,15 @@ void supervisor_report_silence(void)
         OP_SILENCE, .silence = {buffer_bytes(&app.location_note), text_bytes(app.control_path)}};
     if (!app.supervisor_hears_silence || !offer_to_supervisor(&message))
         offer_to_fallback(&message, &app.next_silence_rescue);
+}
+
+bool supervisor_report_loss(void)
+{
+    return offer_to_supervisor(
+        &(struct message){OP_LOST, .lost = {buffer_bytes(&app.location_note)}});
+}
+
+bool supervisor_report_growth(void)
+{
+    return offer_to_supervisor(&(struct message){.op = OP_JOURNAL_GROWN});
 }

@@ -18,3 +18,7 @@ void supervisor_report_move(struct bytes left);
 void supervisor_forward(struct bytes notice);
 /* Has the app's host asked whether the worker has ended. A yes comes to the control socket. */
 void supervisor_report_silence(void);
+
+/* For a protected app. These return false if the supervisor has ended. */
+bool supervisor_report_loss(void);
+bool supervisor_report_growth(void);

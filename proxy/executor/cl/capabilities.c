@@ -139,6 +139,7 @@ struct job *run_describe_devices(struct client *client, const struct message *me
         send_answer(client, message->tag, answer_key(CRANE_PINS_MACROS, index), text_bytes("1"));
         send_answer(client, message->tag, answer_key(CRANE_SCANS_ON_HOST, index), text_bytes("1"));
         send_answer(client, message->tag, answer_key(CRANE_COMPARES, index), text_bytes("1"));
+        send_answer(client, message->tag, answer_key(CRANE_FREEZES, index), text_bytes("1"));
     }
     send_reply(client, message->tag, (struct reply_fields){.value = executor->selected_count});
     return NULL;

@@ -20,6 +20,7 @@ struct client {
     /* Asks for a call to `poll`. It comes from any thread, and must not block. */
     void (*nudge)(struct client *client);
     bool greeted, owns;
+    bool reads_frozen;         /* for good, so that it never takes live memory for frozen */
     bool discrete;             /* told at adoption: a device's transfers need pinned memory */
     struct incoming *incoming; /* a write whose bytes have not all come */
 };

@@ -1,6 +1,7 @@
 #include "proxy/executor/core/client.h"
 
 #include "proxy/executor/core/device.h"
+#include "proxy/executor/core/object.h"
 #include "proxy/executor/core/state.h"
 
 void send_answer(struct client *client, uint64_t tag, uint64_t key, struct bytes value)
@@ -36,6 +37,25 @@ void *job_new(struct client *client, const struct message *message, size_t size,
         job->subject->references++;
     client->executor->jobs++;
     return job;
+}
+
+void job_finish(struct job *job)
+{
+    struct executor *executor = job->client->executor;
+    job->end(job);
+    object_unref(executor, job->subject);
+    executor->jobs--;
+    free(job);
+}
+
+struct job *job_run(struct job *job)
+{
+    struct executor *executor = job->client->executor;
+    pthread_mutex_unlock(&executor->lock);
+    job->wait(job);
+    pthread_mutex_lock(&executor->lock);
+    job_finish(job);
+    return NULL;
 }
 
 void executor_step_out(struct executor *executor)

@@ -19,6 +19,10 @@ struct job *reply(struct client *client, const struct message *message, cl_int s
 /* A zeroed struct of `size` bytes that starts with a job. On failure, replies and returns NULL. */
 void *job_new(struct client *client, const struct message *message, size_t size, void *subject,
               void (*wait)(struct job *), void (*end)(struct job *));
+/* Ends and frees one that has been waited for. */
+void job_finish(struct job *job);
+/* Waits for it and ends it, so that the client's next message cannot get ahead. Returns NULL. */
+struct job *job_run(struct job *job);
 
 /* Sends the result of any clGet*Info as an answer. Evaluates to the driver's status. */
 #define ANSWER_INFO(client, tag, key, function, ...)                                               \

@@ -155,6 +155,15 @@ struct executor {
     pthread_t spiller;
     pthread_cond_t spill_ended;
 
+    /* See freeze.h and serial.h. */
+    struct freeze *freeze;
+    pthread_cond_t thawed;
+    struct {
+        bool is_on;
+        uint64_t queue; /* the one that may have unfinished commands */
+        unsigned depth;
+    } serial;
+
     struct map events;   /* unreported, by id */
     struct map failures; /* ids of events that failed, and of memory that could not be made */
     struct list busy_queues;

@@ -6,6 +6,7 @@
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
+#include "proxy/executor/migration/freeze.h"
 
 static void wait_slice(struct job *job)
 {
@@ -32,7 +33,8 @@ static void end_slice(struct job *job)
         CL(clReleaseEvent, slice->done);
     }
     struct bytes result = job->status ? (struct bytes){0} : buffer_bytes(&slice->result);
-    send_reply(job->client, job->tag, (struct reply_fields){job->status, slice->value, result});
+    if (job->tag)
+        send_reply(job->client, job->tag, (struct reply_fields){job->status, slice->value, result});
     free(slice->argument);
     buffer_free(&slice->input);
     buffer_free(&slice->result);
@@ -64,16 +66,30 @@ static cl_int follow_writers(struct executor *executor, struct slice *slice)
     return CL_SUCCESS;
 }
 
+static struct memory *find_root(const struct client *client, uint64_t id)
+{
+    struct memory *memory = client->reads_frozen ? freeze_find(client, id)
+                                                 : object_find(client->executor, id, KIND_MEMORY);
+    return memory && memory->root == memory ? memory : NULL;
+}
+
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t id)
 {
-    struct memory *memory = object_find(client->executor, id, KIND_MEMORY);
-    if (!memory || memory->root != memory)
+    struct memory *memory = find_root(client, id);
+    /* Pinning drops the lock. A frozen allocation may meanwhile be copied, and then written. */
+    if (memory) {
+        struct context *context = memory->context;
+        context->object.references++;
+        pinned_reserve(client->executor, context, MAX_FETCH);
+        object_unref(client->executor, &context->object);
+        memory = find_root(client, id);
+    }
+    if (!memory)
         return (void *)reply(client, message, CL_INVALID_MEM_OBJECT);
     struct slice *slice = job_new(client, message, sizeof(*slice), memory, wait_slice, end_slice);
     if (slice) {
         slice->memory = memory;
         slice->queue = memory->context->own_queue;
-        pinned_reserve(client->executor, memory->context, MAX_FETCH);
         slice->job.status = follow_writers(client->executor, slice);
     }
     return slice;
@@ -258,10 +274,25 @@ static cl_int clear(struct slice *slice, size_t offset, size_t size)
     return status;
 }
 
+/*
+ * A protected app's new memory is cleared, so that a replay reads the same from it. No command may
+ * get ahead of that. If a lazy allocation fails, the app hears of it at its own first use.
+ */
+static struct job *clear_for_app(struct client *client, const struct message *message)
+{
+    const struct clear_fields *fields = &message->clear;
+    if (!object_find(client->executor, fields->memory, KIND_MEMORY))
+        return NULL;
+    struct slice *slice = slice_begin(client, message, fields->memory);
+    return slice ? job_run(slice_submit(slice, clear(slice, fields->offset, fields->size))) : NULL;
+}
+
 /* Zero chunks need not be sent then, and a lazy allocation fails now and not after the move. */
 struct job *run_clear(struct client *client, const struct message *message)
 {
     const struct clear_fields *fields = &message->clear;
+    if (client->owns)
+        return clear_for_app(client, message);
     if (client->executor->adopted && !client->executor->spilled)
         return reply(client, message, CL_INVALID_OPERATION);
     struct slice *slice = slice_begin(client, message, fields->memory);

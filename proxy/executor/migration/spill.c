@@ -3,11 +3,13 @@
 #include "proxy/executor/cl/memory.h"
 #include "proxy/executor/cl/transfer.h"
 #include "proxy/executor/core/wait.h"
+#include "proxy/executor/migration/freeze.h"
 
 bool spill_begin(struct executor *executor, struct buffer *sizes)
 {
     if (executor->jobs || !executor->owner || !stage_incoming(executor->owner))
         return false;
+    freeze_drop(executor, NULL);
     list_for_each (struct queue, queue, &executor->queues)
         finish_queue(queue->context, queue->handle);
     list_for_each (struct memory, memory, &executor->memories) {

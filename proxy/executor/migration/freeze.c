@@ -1,0 +1,254 @@
+#include "proxy/executor/migration/freeze.h"
+
+#include "crane/base/headroom.h"
+#include "proxy/executor/cl/memory.h"
+#include "proxy/executor/cl/vendor.h"
+#include "proxy/executor/core/client.h"
+#include "proxy/executor/core/object.h"
+#include "proxy/executor/core/wait.h"
+
+#define PATIENCE (10 * SECOND)
+
+struct freeze {
+    const struct client *client;
+    struct prepare_freeze_fields wanted;
+    bool is_taken;
+    struct map memories; /* by the allocation's id. Each holds a reference */
+    uint64_t on_device;  /* bytes of copies */
+    int64_t read_at;
+};
+
+void freeze_drop(struct executor *executor, const struct client *client)
+{
+    struct freeze *freeze = executor->freeze;
+    if (!freeze || (client && client != freeze->client))
+        return;
+    executor->freeze = NULL;
+    struct object *object;
+    for (size_t cursor = 0; (object = map_next(&freeze->memories, &cursor));)
+        object_unref(executor, object);
+    map_free(&freeze->memories);
+    free(freeze);
+    pthread_cond_broadcast(&executor->thawed);
+}
+
+struct memory *freeze_find(const struct client *client, uint64_t id)
+{
+    struct freeze *freeze = client->executor->freeze;
+    if (!freeze || freeze->client != client)
+        return NULL;
+    freeze->read_at = now();
+    return map_get(&freeze->memories, id);
+}
+
+struct job *run_prepare_freeze(struct client *client, const struct message *message)
+{
+    struct executor *executor = client->executor;
+    if (client->owns)
+        return reply(client, message, CL_INVALID_OPERATION);
+    freeze_drop(executor, NULL);
+    client->reads_frozen = true;
+    if (!(executor->freeze = malloc(sizeof(*executor->freeze))))
+        return reply(client, message, CL_OUT_OF_HOST_MEMORY);
+    *executor->freeze = (struct freeze){client, message->prepare_freeze};
+    return reply(client, message, CL_SUCCESS);
+}
+
+/* The shim has quiesced the queues. */
+struct job *run_freeze(struct client *client, const struct message *message)
+{
+    struct executor *executor = client->executor;
+    struct freeze *freeze = executor->freeze;
+    if (!client->owns || !freeze || freeze->is_taken)
+        return reply(client, message, CL_INVALID_OPERATION);
+    freeze->is_taken = true;
+    freeze->read_at = now();
+    AUTO_BUFFER(ids);
+    list_for_each (struct memory, memory, &executor->memories) {
+        uint64_t id = memory->object.id;
+        memory->context->settled = executor->version;
+        if (memory->root != memory || object_find(executor, id, KIND_MEMORY) != memory ||
+            (memory->version <= freeze->wanted.version && id <= freeze->wanted.last_id))
+            continue;
+        buffer_add_word(&ids, id);
+        if (ids.failed || !map_put(&freeze->memories, id, memory)) {
+            freeze_drop(executor, NULL);
+            return reply(client, message, CL_OUT_OF_HOST_MEMORY);
+        }
+        memory->object.references++;
+    }
+    send_reply(client, message->tag,
+               (struct reply_fields){CL_SUCCESS, executor->version, buffer_bytes(&ids)});
+    return NULL;
+}
+
+struct job *run_thaw(struct client *client, const struct message *message)
+{
+    struct executor *executor = client->executor;
+    for (size_t i = 0; i < word_count(message->thaw.ids); i++) {
+        uint64_t id = word_at(message->thaw.ids, i);
+        struct memory *memory = freeze_find(client, id);
+        if (!memory)
+            return reply(client, message, CL_INVALID_MEM_OBJECT);
+        map_remove(&executor->freeze->memories, id);
+        object_unref(executor, &memory->object);
+        pthread_cond_broadcast(&executor->thawed);
+    }
+    return reply(client, message, CL_SUCCESS);
+}
+
+static void destroy_copy(struct executor *executor, struct object *object)
+{
+    (void)executor;
+    struct memory *copy = (struct memory *)object;
+    if (copy->guard)
+        CL(clReleaseEvent, copy->guard);
+    memory_release_handle(copy);
+}
+
+static cl_int fill_copy(const struct memory *copy, const struct memory *original)
+{
+    cl_command_queue queue = original->context->own_queue;
+    cl_event done;
+    cl_int status = original->type == CL_MEM_OBJECT_BUFFER
+                        ? CL(clEnqueueCopyBuffer, queue, original->handle, copy->handle, 0, 0,
+                             original->size, 0, NULL, &done)
+                        : CL(clEnqueueCopyImageToBuffer, queue, original->handle, copy->handle,
+                             (size_t[3]){0}, original->extent, 0, 0, NULL, &done);
+    if (status)
+        return status;
+    status = await_result(done);
+    CL(clReleaseEvent, done);
+    return status;
+}
+
+/* Always a buffer, since a visitor sees an image as its packed pixels. Drops the lock. */
+static struct memory *make_copy(struct executor *executor, struct memory *original,
+                                cl_mem_flags place)
+{
+    struct memory *copy = object_new(KIND_MEMORY, sizeof(*copy), original->context, destroy_copy);
+    if (!copy)
+        return NULL;
+    copy->context = original->context;
+    copy->root = copy;
+    copy->type = CL_MEM_OBJECT_BUFFER;
+    copy->flags = CL_MEM_READ_WRITE | place | (original->flags & UNRESTRICTED_SIZE_FLAG);
+    copy->size = copy->extent[0] = original->size;
+    copy->pixel_size = copy->extent[1] = copy->extent[2] = 1;
+    executor_step_out(executor);
+    bool is_made = !memory_create_handle(copy, 0, NULL) && !fill_copy(copy, original);
+    executor_step_in(executor);
+    if (is_made)
+        return copy;
+    object_unref(executor, &copy->object);
+    return NULL;
+}
+
+static uint64_t spare_on_device(const struct executor *executor, const struct context *context)
+{
+    uint64_t room = executor->memory_limit ? executor->memory_limit : UINT64_MAX;
+    room = MIN(room, context->device->memory);
+    return room - MIN(room, executor->device_bytes);
+}
+
+static bool is_frozen(const struct executor *executor, const struct memory *memory)
+{
+    return executor->freeze && map_get(&executor->freeze->memories, memory->object.id) == memory;
+}
+
+/* Half of what the app has not taken is left to it, and to the device's other users. */
+static struct memory *copy_somewhere(struct executor *executor, struct memory *original)
+{
+    struct memory *copy = NULL;
+    size_t size = original->size;
+    bool shared = original->context->shares_host_memory;
+    if (!shared &&
+        executor->freeze->on_device + size <= spare_on_device(executor, original->context) / 2) {
+        executor->freeze->on_device += size;
+        copy = make_copy(executor, original, 0);
+    }
+    if (copy || !is_frozen(executor, original) || size > executor->freeze->wanted.host_room ||
+        !can_spare(size))
+        return copy;
+    executor->freeze->wanted.host_room -= size;
+    return make_copy(executor, original, shared ? 0 : CL_MEM_ALLOC_HOST_PTR);
+}
+
+static void await_thaw(struct executor *executor)
+{
+    int64_t left = executor->freeze->read_at + PATIENCE - now();
+    if (left <= 0) {
+        freeze_drop(executor, NULL);
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    executor->jobs++;
+    pthread_cond_timedwait(&executor->thawed, &executor->lock, &deadline);
+    executor->jobs--;
+}
+
+static void preserve(struct executor *executor, uint64_t id)
+{
+    struct memory *written = object_find(executor, id, KIND_MEMORY);
+    if (!written || !is_frozen(executor, written->root))
+        return;
+    struct memory *original = written->root;
+    original->object.references++;
+    struct memory *copy = copy_somewhere(executor, original);
+    if (copy && is_frozen(executor, original) &&
+        map_put(&executor->freeze->memories, original->object.id, copy))
+        original->object.references--;
+    else
+        object_unref(executor, (struct object *)copy);
+    while (is_frozen(executor, original))
+        await_thaw(executor);
+    object_unref(executor, &original->object);
+}
+
+/* The copies, and what the app has freed, must not be why its allocation fails. */
+static void make_room(struct executor *executor, uint64_t context_id, uint64_t size)
+{
+    for (struct context *context;
+         executor->freeze && executor->freeze->memories.count &&
+         (context = object_find(executor, context_id, KIND_CONTEXT)) &&
+         size + executor->freeze->on_device > spare_on_device(executor, context);)
+        await_thaw(executor);
+}
+
+void freeze_preserve(struct executor *executor, const struct message *message)
+{
+    const struct create_image_fields *image = &message->create_image;
+    switch (message->op) {
+    case OP_LAUNCH:
+        for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
+            struct argument_words argument = argument_at(message->launch.arguments, i);
+            if (argument.kind == ARGUMENT_MEMORY)
+                preserve(executor, argument.value);
+        }
+        break;
+    case OP_PLACE_MEMORY:
+        for (size_t i = 0; i < word_count(message->place_memory.memories); i++)
+            preserve(executor, word_at(message->place_memory.memories, i));
+        break;
+    case OP_WRITE:
+        preserve(executor, message->write.memory);
+        break;
+    case OP_COPY:
+        preserve(executor, message->copy.target);
+        break;
+    case OP_FILL:
+        preserve(executor, message->fill.memory);
+        break;
+    case OP_CREATE_BUFFER:
+        make_room(executor, message->create_buffer.context, message->create_buffer.size);
+        break;
+    case OP_CREATE_IMAGE:
+        make_room(executor, image->context,
+                  image->extent[0] * image->extent[1] * image->extent[2] * image->pixel_size);
+        break;
+    default:
+        break;
+    }
+}

@@ -1,0 +1,52 @@
+/*
+ * All that a protected app has had its worker do since its restore point, and what it was told.
+ *
+ * A mark is a place in the journal at which the queues were quiesced. It becomes the restore point
+ * once the supervisor has saved the memory as of that place. An app's first is its own start, when
+ * there is nothing to save. Without a restore point, the journal only runs ahead of the next one.
+ */
+#pragma once
+
+#include "shim/core/app.h"
+#include "shim/remote/spool.h"
+
+struct mark {
+    uint64_t number; /* zero for none */
+    uint64_t position;
+    size_t printed, refused; /* sizes of those buffers */
+    int64_t time;
+};
+
+struct journal {
+    struct spool packets;
+    struct buffer printed; /* by kernels */
+    struct buffer refused; /* the tags of messages that failed, and so changed nothing */
+    struct map reads;      /* see read_hashes.h */
+    struct mark restore_point, pending;
+    struct buffer encoded;
+    uint64_t told_at; /* the position at which the supervisor last heard of its growth */
+};
+
+static inline bool journal_protects(void)
+{
+    return app.journal && app.journal->restore_point.number;
+}
+
+/* Whether a message to the executor changes its state. */
+bool journal_takes(enum opcode op);
+
+/* For a message to the app's worker, and for one from it. These need a journal, and may drop it. */
+void journal_note_sent(const struct message *message);
+void journal_note_received(const struct message *message);
+
+/* Starts a journal if there is none. Returns the mark's number, or zero if that fails. */
+uint64_t journal_mark(void);
+/* Makes the pending mark the restore point. True also if it is that already. */
+bool journal_trim(uint64_t number);
+/* The percentage of its nearest limit that it has reached. */
+unsigned journal_load(void);
+
+/* Tells the user why the app is unprotected, unless there is no reason. */
+void journal_drop(const char *reason);
+/* The same, with errno's reason. */
+void journal_fail(void);
