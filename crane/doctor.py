@@ -17,7 +17,7 @@ from crane.apps.daemon import daemon_at
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.units import format_duration
-from crane.criu import engine
+from crane.criu import engine, trial
 from crane.proxy import drivers, spawn
 from crane.scheduler.pools import settings
 from crane.slurm import commands
@@ -128,7 +128,7 @@ def _move(host: Host) -> str:
 
 
 def _criu() -> str:
-    engine.try_out()
+    trial.try_dump()
     return f"{engine.find()} can save a process"
 
 

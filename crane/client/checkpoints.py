@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from crane.apps import registry
 from crane.apps.supervisor import supervisor_at
 from crane.base.errors import CraneError
-from crane.criu import engine
+from crane.criu import trial
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def checkpoint(
 ) -> CheckpointReport:
     """Saves a job that was started as checkpointable, and ends it. If this raises, it runs on."""
     supervisor, where = _supervisor_of(str(app)), os.path.abspath(folder)
-    criu = engine.find()
+    criu = trial.require_criu()
     try:
         report = supervisor_at(supervisor, None).checkpoint(
             folder=where, criu=criu, leave_running=leave_running

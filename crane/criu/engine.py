@@ -3,24 +3,33 @@
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from crane.base import paths
 from crane.base.errors import CraneError, printable
+from crane.proxy.spawn import python_command
 
 # A job's control groups are those of wherever it runs now, such as a new Slurm job.
-_OPTIONS = ("--manage-cgroups=ignore", "--file-locks", "-v2")
+_OPTIONS = (
+    "--manage-cgroups=ignore",
+    "--file-locks",
+    "-v2",
+    *["--unprivileged"] * bool(os.geteuid()),
+)
+_HARMLESS = re.compile("net: Unexpected error|RLIMIT_NOFILE for self")
+"""Without root, CRIU logs these as errors and goes on."""
 _REMEDIES = {
     "has bad size": "A file that the job has open has changed since. Put it back as it was.",
     "Can't open file": "Every file that the job has open or mapped must be at the same path here.",
     "inet|tcp": "The job may hold no network connection at a checkpoint.",
     "unix": "The job may hold no socket to a process outside it at a checkpoint.",
     "FPU|CPU": "This machine's CPU must have the features of the one that the job was saved on.",
+    "map_files|shmem|ghost": "Without root, the job may map no anonymous shared memory, and no "
+    "file that has been deleted.",
     "tty": "The job may hold no terminal open.",
-    "": "Crane needs CRIU 4.1 or later, as root, on a kernel with CONFIG_CHECKPOINT_RESTORE. "
+    "": "Crane needs CRIU 4.1 or later, on a kernel with CONFIG_CHECKPOINT_RESTORE. "
     "`crane doctor` tries it out.",
 }
 
@@ -31,8 +40,6 @@ def find() -> str:
         raise CraneError(
             "checkpoints need CRIU, which is not on the PATH. Install version 4.1 or later."
         )
-    if os.geteuid():
-        raise CraneError("checkpoints need CRIU, which needs root. Run the job and this as root.")
     return os.path.abspath(path)
 
 
@@ -53,6 +60,7 @@ def _run(command: Sequence[str], doing: str) -> None:
     kept = f"{paths.state()}/criu.log"
     paths.write_file(kept, text)
     lines = text.decode(errors="replace").splitlines()
+    lines = [line for line in lines if not _HARMLESS.search(line)]
     errors = [line[line.index("Error") :] for line in lines if "Error" in line] or lines[-1:]
     cause = "; ".join(re.sub(r"^Error \(.*?\): ", "", line) for line in errors[:3])
     remedy = next(remedy for sign, remedy in _REMEDIES.items() if re.search(sign, cause))
@@ -60,8 +68,8 @@ def _run(command: Sequence[str], doing: str) -> None:
 
 
 def dump(criu: str, pid: int, images: Path, stop: bool, init: int | None = None) -> None:
-    """It never ends the job. `init` is that of the job's namespaces, if it has been restored."""
-    enter = ["nsenter", f"--target={init}", "--pid", "--mount"] if init else []
+    """It never ends the job. `init` is that of the job's namespaces, if it has any."""
+    enter = python_command("crane.criu.namespaces", str(init)) if init else []
     after = "--leave-stopped" if stop else "--leave-running"
     options = [f"--tree={pid}", f"--images-dir={images}", "--ghost-limit=1G", after]
     _run([*enter, criu, "dump", *options, *_OPTIONS], "save the job")
@@ -75,17 +83,3 @@ def restore(criu: str, images: Path, pipes: dict[int, str]) -> None:
     _run(
         [criu, "restore", "--restore-detached", *options, *inherited, *_OPTIONS], "restore the job"
     )
-
-
-def try_out() -> None:
-    """`criu check` passes on systems where no dump works."""
-    criu, quiet = find(), subprocess.DEVNULL
-    sleeper = subprocess.Popen(
-        ["sleep", "60"], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    )
-    try:
-        with tempfile.TemporaryDirectory(prefix="crane-") as images:
-            dump(criu, sleeper.pid, Path(images), stop=False)
-    finally:
-        sleeper.kill()
-        sleeper.wait()

@@ -9,13 +9,14 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from crane import child
 from crane.base import paths
 from crane.base.errors import CraneError
-from crane.criu import engine
+from crane.criu import cpu, engine, trial
 from crane.criu.manifest import Manifest
 from crane.criu.streams import Streams
 from crane.proxy.drivers import PRELOAD, SHIM
@@ -29,6 +30,12 @@ def _pid_of(pidfd: int) -> int:
     found = re.search(r"^Pid:\s*(-?\d+)", Path(f"/proc/self/fdinfo/{pidfd}").read_text(), re.M)
     os.close(pidfd)
     return int(found[1]) if found else -1
+
+
+def _has_criu() -> bool:
+    with suppress(CraneError):
+        return bool(trial.require_criu())
+    return False
 
 
 class Tree:
@@ -53,38 +60,50 @@ class Tree:
     def start(
         self, command: Sequence[str], drivers: list[str], options: str, mask: set[int]
     ) -> int:
+        """Returns the pid of a child that ends as the job does."""
         variables = child.environment(
             f"{self.mailbox}/{SUPERVISOR_LINK}", drivers, options, str(self.mailbox)
         )
+        # Otherwise it has been warned that it cannot be saved.
+        if os.geteuid() and _has_criu():
+            return self._start_init({"command": command, "variables": variables, "mask": [*mask]})
         self.pid = self.own_pid = child.start(command, variables, mask, self.streams.theirs)
         self.streams.relay()
         return self.pid
 
     def restore(self, manifest: Manifest, images: Path) -> int:
-        """Returns the pid of a child that ends as the job does. The shims are left detached."""
+        """The same. The shims are left detached."""
         order = {"criu": engine.find(), "images": str(images), "pid": manifest.pid}
         order |= {"cover": str(self._folder), "covered": str(self.mailbox.parent)}
-        order |= {"libraries": self.libraries}
+        order |= {"libraries": self.libraries, "pipes": manifest.pipes}
         self.hold_shims()
+        return self._start_init(order)
+
+    def _start_init(self, order: dict[str, Any]) -> int:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours:
-            with theirs:
+            with theirs, open(os.memfd_create("order"), "w") as file:
+                json.dump(order, file)
+                file.seek(0)
                 # By way of high numbers, since ours may be among those that they are to get.
-                moves = [(fd, 100 + n) for n, fd in enumerate(self.streams.theirs)]
-                moves += [(theirs.fileno(), 0), *((100 + n, 3 + n) for n in range(3))]
+                given = [*self.streams.theirs, file.fileno()]
+                moves = [(fd, 100 + n) for n, fd in enumerate(given)]
+                moves += [(theirs.fileno(), 0), *((100 + n, 3 + n) for n in range(len(given)))]
                 command = python_command("crane.criu.init")
                 actions: list[tuple[int, ...]] = [(os.POSIX_SPAWN_DUP2, *move) for move in moves]
-                actions += [(os.POSIX_SPAWN_CLOSE, 100 + n) for n in range(3)]
+                actions += [(os.POSIX_SPAWN_CLOSE, 100 + n) for n in range(len(given))]
                 pid = os.posix_spawn(
                     command[0], command, os.environ, file_actions=actions, setsid=True
                 )
-            ours.send(json.dumps({**order, "pipes": manifest.pipes}).encode())
-            problem, pidfds, *_ = socket.recv_fds(ours, 1 << 16, 2)
+            packet, pidfds, *_ = socket.recv_fds(ours, 1 << 16, 2)
+        news = json.loads(packet or "{}")
         if not pidfds:
             os.waitpid(pid, 0)
-            raise CraneError(os.fsdecode(problem) or "the restore ended without a word.")
+            error = CraneError(news.get("problem", "the job's first process ended without a word."))
+            error.exit_status = news.get("status", 1)
+            raise error
         self.pid, self._init = map(_pid_of, pidfds)
-        self.own_pid = manifest.pid
+        self.own_pid = news["pid"]
         self.streams.relay()
         return pid
 
@@ -105,6 +124,7 @@ class Tree:
             shutil.copy(f"{root}{self.libraries}/{name}", images)
         with suppress(FileNotFoundError):  # A job from an earlier release has none.
             shutil.copy(f"{root}{self.libraries}/{PRELOAD}", images)
+        cpu.record(images)
         engine.dump(criu, self.own_pid, images, stop, self._init)
 
     def _state(self) -> str:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from crane.apps.location import LaunchConfig, Location
 from crane.base.errors import CraneError
 from crane.base.log import debug, say
-from crane.criu import engine, outputs
+from crane.criu import cpu, engine, outputs, trial
 from crane.criu.manifest import Manifest
 from crane.criu.store import Store
 from crane.criu.tree import Tree
@@ -64,7 +64,7 @@ class CheckpointingSupervisor(Supervisor):
 
     def _check_schedule(self) -> None:
         if self._schedule.folder:
-            engine.find()
+            trial.require_criu()
             store = Store(self._schedule.folder)
             if not store.folder.is_dir():
                 with store.locked(writing=True):
@@ -72,7 +72,7 @@ class CheckpointingSupervisor(Supervisor):
             store.check_is_free_for(self._job, self._manifest)
         elif not self._manifest:
             try:
-                engine.find()
+                trial.require_criu()
             except CraneError as error:
                 say(f"warning: {error}")
 
@@ -136,6 +136,7 @@ class CheckpointingSupervisor(Supervisor):
 
     def _restore(self, manifest: Manifest, generation: Path) -> int:
         try:
+            cpu.check(generation)
             outputs.prepare(generation, manifest.logs, self._truncate_logs)
         except CraneError as error:
             raise CraneError(f"cannot restore {self.name}: {error}") from error

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +24,7 @@ from tests.harness.checkpoints import (
     wait_until_running,
 )
 from tests.harness.faults import check, start_steady, tenants
-from tests.harness.namespaces import another_machine
+from tests.harness.namespaces import another_machine, ordinary_user
 from tests.harness.pools import wait_until_at
 from tests.harness.process import kill
 
@@ -411,3 +413,55 @@ def test_scheduled_checkpoints_warn_of_a_file_once(lab, folder):
     job.signal(signal.SIGUSR1)
     wait_until(lambda: not job.running, "the signal to end it")
     assert (job.wait().status, job.stderr.count("run.log")) == (CHECKPOINTED, 1)
+
+
+@pytest.mark.parametrize("program", sampled(["whole_job", "whole_job.py"], "whole_job"))
+def test_a_user_who_is_not_root_saves_and_restores(lab, folder, program):
+    require_criu()
+    with ordinary_user(lab):
+        job = start_job(lab, "--protect", program=program)
+        count(job, 1)
+        assert job.program().uids().effective != 0
+        assert "CapEff:\t0000000000000000" in Path(f"/proc/{job.program().pid}/status").read_text()
+        lab.crane("checkpoint", "app", folder).succeeded()
+        assert job.wait().status == CHECKPOINTED
+
+        job = restore(lab, folder)
+        count(job, 2)
+        lab.crane("checkpoint", "app", folder, "--leave-running").succeeded()
+        wait_until(lambda: job.listing()["protected"], "a restore point")
+        count(job, 3)
+        kill(job.workers())
+        count(job, 4)
+        end(job, 4)
+
+
+@pytest.mark.long
+def test_the_doctor_says_what_to_ask_for_where_user_namespaces_are_forbidden(lab, folder):
+    def finding():
+        return next(f for f in lab.crane("doctor", "--json").json if f["subject"] == "CRIU")
+
+    require_criu()
+    with ordinary_user(lab):
+        assert finding()["verdict"] == "ok"
+        lab.crane("run", "--checkpointable", "--", "/no/such/program").failed(127, "cannot run")
+        # The kernel refuses a user namespace inside a chroot.
+        script = 'mount --rbind / "$0" && exec chroot "$0" "$@"'
+        (root := lab.folder / "root").mkdir()
+        lab.as_user = ["unshare", "--mount", "sh", "-c", script, root, *lab.as_user]
+        assert "Ask the administrator" in finding()["detail"]
+        assert "warning" in lab.crane("run", "--checkpointable", "--", "true").succeeded().stderr
+        schedule = ["--checkpoint-dir", folder, "--checkpoint-on", "USR1"]
+        lab.crane("run", *schedule, "--", "true").failed(1, "user.max_user_namespaces")
+
+
+def test_a_cpu_with_fewer_instructions_is_refused(lab, folder):
+    job = start_job(lab)
+    lab.crane("checkpoint", "app", folder).succeeded()
+    job.wait()
+    feature = (folder / generation(folder) / "cpu-features").read_text().split()[-1]
+    lesser = lab.folder / "cpuinfo"
+    lesser.write_text(re.sub(rf" {feature}\b", "", Path("/proc/cpuinfo").read_text()))
+    script = 'mount --bind "$0" /proc/cpuinfo && exec "$@"'
+    lab.as_user = ["unshare", "--mount", "sh", "-c", script, lesser]
+    restore(lab, folder).wait().failed(1, f"this CPU lacks {feature}")

@@ -13,7 +13,7 @@ from tests.harness import CRANE, is_alive, wait_until
 from tests.harness.checkpoints import require_criu
 from tests.harness.docs import blocks, write_program
 from tests.harness.faults import check, kill_alone, start_steady, status, wait_for_state
-from tests.harness.namespaces import Network
+from tests.harness.namespaces import Network, ordinary_user
 from tests.harness.pools import wait_until_at, where, write_pool, write_settings
 from tests.harness.process import command_line, kill
 from tests.harness.slurm import Cluster
@@ -189,13 +189,21 @@ def test_the_guide_s_pools_run(lab, slurm):
 
 @pytest.mark.long
 @pytest.mark.timeout(600)
-def test_the_guide_s_batch_script_requeues_and_carries_on(lab, slurm):
+@pytest.fixture
+def nobody(lab):
     require_criu()
+    with ordinary_user(lab, [POCL, INTEL]):
+        yield
+
+
+def test_the_guide_s_batch_script_requeues_and_carries_on(lab, nobody, slurm):
     [script] = blocks("docs/slurm.md", "bash")
     (lab.folder / "job.sh").write_text(script)
     os.mkfifo(lab.folder / "input.dat")
+    (lab.folder / "input.dat").chmod(0o666)
+    shutil.rmtree(lab.home / "config")
     write_program(lab.folder / "simulate", lab.program("whole_job"), '0<>"$1"')
-    job = slurm.run("sbatch", "--parsable", "-x", "n2", "job.sh")
+    job = slurm.run(*lab.as_user, "sbatch", "--parsable", "-x", "n2", "job.sh")
     output = lab.folder / f"slurm-{job}.out"
 
     def count(expected):
@@ -211,6 +219,7 @@ def test_the_guide_s_batch_script_requeues_and_carries_on(lab, slurm):
     slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now", "ExcNodeList=n1")
     count(2)
     assert lab.ps()[0]["device"] != device
+    assert psutil.Process(lab.ps()[0]["pid"]).uids().effective != 0
     assert output.read_text().count("ready") == 1
     psutil.Process(lab.ps()[0]["pid"]).terminate()
     wait_until(lambda: not slurm.jobs(), "the job to end")

@@ -127,6 +127,8 @@ class Lab:
         # Not under `folder`, whose path may be longer than a socket's can be.
         self._homes = Path(tempfile.mkdtemp(prefix="crane-"))
         self.home = self.new_home()
+        self.as_user = []
+        """The words that precede each `crane`, to run it as somebody else."""
 
     def new_home(self):
         """A CRANE_HOME for another user or machine."""
@@ -149,6 +151,7 @@ class Lab:
         return [*command_for(name, cflags, self._shared), *map(str, arguments)]
 
     def spawn(self, command, driver=POCL, env=None, kind=Process):
+        command = [*self.as_user, *command] if command[: len(CRANE)] == CRANE else command
         log = self.folder / f"process-{len(self._started)}"
         self._started.append(kind(command, self.environment(driver, env), log))
         return self._started[-1]

@@ -5,15 +5,19 @@ import ctypes
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 
 from tests.drivers import POCL
 from tests.harness.lab import CRANE, Host
-from tests.prerequisites import require, require_installed
+from tests.harness.programs import ROOT
+from tests.prerequisites import TOOLS, require, require_installed
 
-_CLONE_NEWNET = 0x40000000
+_CLONE_NEWNET, _CLONE_NEWNS = 0x40000000, 0x20000
+_NOBODY = 65534
 _OWN_NETWORK = "/proc/thread-self/ns/net"
 _IP = shutil.which("ip", path=f"{os.defpath}:/usr/sbin:/sbin")
 _libc = ctypes.CDLL(None)
@@ -43,6 +47,38 @@ def another_machine():
     require_installed(_IP, "iproute2")
     with _inside():
         _ip("link set lo up")
+        yield
+
+
+def _open_up(folder, cleanup):
+    """Covers a private folder by a public one that has the same folders in it."""
+    cover = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", cover], check=True)
+    for child in folder.iterdir():
+        if child.is_dir() and not child.is_symlink():
+            (cover / child.name).mkdir()
+            subprocess.run(["mount", "--rbind", child, cover / child.name], check=True)
+    subprocess.run(["mount", "--move", cover, folder], check=True)
+
+
+@contextlib.contextmanager
+def ordinary_user(lab, drivers=(POCL,)):
+    """Inside the block the lab's `crane` is run by nobody, who can read Python wherever it is."""
+    lab.use_cold_caches()
+    for driver in drivers:
+        lab.environment(driver)  # This makes its cache.
+    with contextlib.ExitStack() as cleanup:
+        outside = cleanup.enter_context(open("/proc/thread-self/ns/mnt"))
+        require(_libc.unshare(_CLONE_NEWNS) == 0, "making a mount namespace takes root")
+        cleanup.callback(os.chdir, os.getcwd())
+        cleanup.callback(_libc.setns, outside.fileno(), _CLONE_NEWNS)
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        needed = [Path(sys.base_prefix), Path(sys.prefix), ROOT, TOOLS, lab.folder, lab.home]
+        for folder in sorted({each for path in needed for each in path.resolve().parents}):
+            if not folder.stat().st_mode & 1:
+                _open_up(folder, cleanup)
+        subprocess.run(["chown", "-R", f"{_NOBODY}:{_NOBODY}", lab.folder, lab.home], check=True)
+        lab.as_user = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--groups=4,100"]
         yield
 
 

@@ -54,6 +54,7 @@ class Cluster:
         }
         require_installed(all(programs.values()), "Slurm", "--all")
         self._folder = folder = Path(tempfile.mkdtemp(prefix="slurm-"))
+        folder.chmod(0o755)
         self.env = {"SLURM_CONF": folder / "slurm.conf"}
         self._configure(folder)
         # With only 127.0.0.1, Slurm resolves no address at all.
@@ -69,7 +70,8 @@ class Cluster:
         return self
 
     def __exit__(self, *_):
-        self.run("scancel", "--user=root", "--signal=KILL", "--full", check=False)
+        self.run("scancel", "--partition=gpu", "--signal=KILL", "--full", check=False)
+        self.run("scancel", "--partition=gpu")
         self.run("scancel", "--user=root")
         wait_until(lambda: not self.run("squeue", "-h"), "all jobs to end")
         shutil.rmtree(self._folder)
