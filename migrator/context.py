@@ -11,7 +11,7 @@ from crane.apps.location import Claim, Location, Route
 from crane.apps.session import START_SECONDS, Session
 from crane.base.errors import CraneError
 from crane.migrator import workers
-from crane.migrator.compat.fit import BeyondLimit, Fit
+from crane.migrator.compat.fit import BeyondLimit, Fit, Origin
 from crane.migrator.compat.history import History
 from crane.migrator.compat.width import WidthCheck
 from crane.migrator.preemption import preemptible
@@ -19,6 +19,7 @@ from crane.migrator.preflight import Preflight
 from crane.migrator.records import Records
 from crane.migrator.replica import Replica
 from crane.migrator.report import Meter
+from crane.migrator.standby import Standby
 from crane.migrator.watchdog import Watchdog
 from crane.wire.address import Target
 
@@ -37,7 +38,8 @@ class MigrationContext:
         self.name, self.meter, self.cleanup = name, meter, cleanup
         self.control = cleanup.enter_context(Control(registry.control_path(name)))
         self.control.status()  # Only this request is good in any version.
-        self.seen = split_devices(self.control.begin_move())
+        self._answers = self.control.begin_move()
+        self.seen = split_devices(self._answers)
         self.watchdog = cleanup.enter_context(Watchdog(self.control))
         self.status = self.control.status()
         self.records = Records(self.control)
@@ -47,6 +49,13 @@ class MigrationContext:
         self.width: WidthCheck | None = None
         self.destination_name = self.preempted_for = ""
         self._quiesce_seconds = QUIESCE_SECONDS
+
+    def start_from_restore_point(self, last_id: int, learnt: dict[int, bytes]) -> None:
+        """`learnt` is what the worker that was lost has told, and the shim does not have."""
+        self.seen = split_devices(self._answers | learnt)
+        self.records = Records(self.control, last_id)
+        self.history = History(self.seen, self.records)
+        self.history.loses_source()
 
     def _patience(self) -> float | None:
         """For the waits that come before there is a session for the watchdog to cut short."""
@@ -68,13 +77,31 @@ class MigrationContext:
     def open_source(self) -> Session:
         if self.status.state == State.SUSPENDED:
             raise CraneError("it is suspended. `crane resume` brings it back, on any host.")
+        if self.status.is_recovering:
+            raise Refusal("recovering", "its worker has ended. `crane resume` offers it a device.")
         source = self.open(self.status.location)
         self.source = Preflight(source, self.status.config)
         self.history.runs_on(self.source)
         return source
 
+    def _acquire(self, target: Target, claim: Claim | None) -> Session:
+        config, claim = self.status.config, claim or Claim(self.status.device_bytes)
+        location = workers.acquire(target, config, self.status.pid, claim, self._patience())
+        if location.route == Route.DIRECT:
+            self.control.call(location.connect_message(config.libraries))
+        return self.open(location)
+
+    def _origin(self) -> Origin:
+        if self.status.is_recovering:
+            return Origin.RESTORE_POINT
+        return Origin.SNAPSHOT if self.status.state == State.SUSPENDED else Origin.WORKER
+
     def open_destination(
-        self, target: Target, claim: Claim | None = None, force: bool = False
+        self,
+        target: Target,
+        claim: Claim | None = None,
+        force: bool = False,
+        standby: Standby | None = None,
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
         config = self.status.config
@@ -83,23 +110,25 @@ class MigrationContext:
             known = map(Target.parse, config.targets)
             target = next((each for each in known if each.host == target.host), target)
         self.target = target
-        claim = claim or Claim(self.status.device_bytes)
-        location = workers.acquire(target, config, self.status.pid, claim, self._patience())
-        if location.route == Route.DIRECT:
-            self.control.call(location.connect_message(config.libraries))
-        session = self.open(location)
+        session = standby.session if standby else self._acquire(target, claim)
+        location = session.location
         # A listener may cancel here. A worker that has had no visit would hold its claim for long.
         self.meter.update(destination=location.host)
-        devices = select_devices(session, target.selector, location.host)
+        if standby:
+            self.watchdog.watch(session)
+        devices = (
+            standby.devices if standby else select_devices(session, target.selector, location.host)
+        )
         self.offered, self.destination_name = devices, devices[0].name
         if location.route != Route.DIRECT:
             self.control.call(location.connect_message([]))
         self.history.goes_to(devices)
-        suspended = self.status.state == State.SUSPENDED
-        fit = Fit(self.records, self.seen, devices, self.history, suspended)
+        fit = Fit(self.records, self.seen, devices, self.history, self._origin())
         self.width = WidthCheck(self.records, self.seen, devices, force)
         self.destination = Preflight(session, config, devices)
-        return session, fit, Replica(self.records, self.destination, fit, self.width, self.history)
+        made = standby.made if standby else {}
+        replica = Replica(self.records, self.destination, fit, self.width, self.history, made)
+        return session, fit, replica
 
     def warnings(self, fit: Fit) -> list[str]:
         return (self.width.warnings() if self.width else []) + fit.shortfalls()

@@ -1,14 +1,15 @@
-"""Named points at which a test can catch a migrator, and break something."""
+"""Named points at which a test can catch a migrator or a supervisor, and break something."""
 
 import os
 import signal
 
 POINTS = ("checked", "prepared", "copying", "paused", "copied", "committed")
+PROTECTION_POINTS = ("marked", "saving", "saved", "loading", "replaying")
 
 
 def reach(point: str) -> None:
     """Stops this process, once, if CRANE_STOP_AT names the point."""
-    assert point in POINTS
+    assert point in POINTS or point in PROTECTION_POINTS
     if os.environ.get("CRANE_STOP_AT") == point:
         del os.environ["CRANE_STOP_AT"]
         signal.raise_signal(signal.SIGSTOP)

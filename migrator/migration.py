@@ -17,6 +17,7 @@ from crane.migrator.memory.chunks import batches, count_in
 from crane.migrator.memory.precopy import SMALL, Difference, PreCopy, size_of
 from crane.migrator.memory.transfer import Transfer
 from crane.migrator.report import Listener, Meter, Report
+from crane.migrator.standby import Standby
 from crane.wire.address import Target
 from crane.wire.codec import CHUNK_SIZE
 
@@ -52,6 +53,10 @@ class Options:
     """The rounds are cut short, so as to be done by then."""
     companions: Sequence[str] = ()
     """The app's other processes. They all move, or none does."""
+    standby: Standby | None = None
+    """The destination's worker, if that is there already. It is the caller's to close."""
+    allows_divergence: bool = False
+    """In a recovery."""
 
 
 class Postponed(Exception):
@@ -90,7 +95,7 @@ class Move:
         with meter.phase("check"):
             source = context.open_source()
             destination, self._fit, self._replica = context.open_destination(
-                target, options.claim, options.force
+                target, options.claim, options.force, options.standby
             )
         self._transfer = Transfer(source, destination, options.bandwidth)
         context.cleanup.callback(self._transfer.close)

@@ -39,7 +39,7 @@ def _accept(listener: socket.socket, cancel: Cancel) -> None:
                 cancel(printable(unix.receive_packet(caller, 1 << 12).decode(errors="replace")))
 
 
-def _is_draining(host: Host) -> bool:
+def is_draining(host: Host) -> bool:
     if host == LOCAL:
         return bool((closed := cordon.current()) and closed.deadline is not None)
     with suppress(CraneError):
@@ -54,7 +54,7 @@ def _watch_hosts(status: Status, destination: Host, cancel: Cancel, over: thread
         hosts = [destination]
         if status.state != State.SUSPENDED and not unix.is_served(status.config.supervisor):
             hosts.append(status.location.target.host)
-        if host := next(filter(_is_draining, hosts), None):
+        if host := next(filter(is_draining, hosts), None):
             cancel(f"{host} is being drained.")
 
 

@@ -22,30 +22,53 @@ class Changes(NamedTuple):
     freed: list[int]
 
 
+_REPLAYED = ("create_buffer", "create_sub_buffer", "create_image", "create_queue", "create_sampler")
+
+
 class Records:
-    def __init__(self, control: Control) -> None:
-        self._control = control
+    def __init__(self, control: Control, last_id: int | None = None) -> None:
+        """With a restore point's `last_id`, they are what a replay from there needs: the objects
+        of that time, and all programs since. Some of those the app may have freed."""
+        self.control, self.last_id = control, last_id
         self._serial = 0
         self._taken: set[int] = set()
         self.live: dict[int, Message] = {}
 
     def refresh(self) -> None:
-        reply, made = self._control.call(Message("records", after=self._serial))
+        request = Message("records", after=self._serial, retired=int(self.last_id is not None))
+        reply, made = self.control.call(request)
         self._serial = reply.value
         self.live.update((record.id, record) for record in made)
         if len(self.live) != len(reply.text) // 8:
             self.live = {id: self.live[id] for id in unpack_words(reply.text)}
 
+    def retired(self) -> set[int]:
+        """Those that the app has freed."""
+        reply, _ = self.control.call(Message("records", after=(1 << 64) - 1))
+        return self.live.keys() - unpack_words(reply.text)
+
+    def _needed(self) -> dict[int, Message]:
+        if (last := self.last_id) is None:
+            return self.live
+        return {id: r for id, r in self.live.items() if id <= last or r.op not in _REPLAYED}
+
     def changes(self) -> Changes:
         """Since they were last taken."""
-        made = [record for id, record in self.live.items() if id not in self._taken]
-        return Changes(made, sorted(self._taken - self.live.keys(), reverse=True))
+        needed = self._needed()
+        made = [record for id, record in needed.items() if id not in self._taken]
+        return Changes(made, sorted(self._taken - needed.keys(), reverse=True))
 
     def take_changes(self) -> Changes:
         changes = self.changes()
-        self._taken = set(self.live)
+        self._taken = set(self._needed())
         return changes
 
+    def everything(self) -> Changes:
+        return Changes(list(self._needed().values()), [])
+
+    def builds(self) -> list[Message]:
+        return [record for record in self.live.values() if record.op == "build"]
+
     def allocations(self) -> dict[int, int]:
-        sizes = ((id, allocation_size(record)) for id, record in self.live.items())
+        sizes = ((id, allocation_size(record)) for id, record in self._needed().items())
         return {id: size for id, size in sizes if size}

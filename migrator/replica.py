@@ -33,16 +33,28 @@ def _for_disposable(request: Message) -> Message:
 
 class Replica:
     def __init__(
-        self, records: Records, end: Preflight, fit: Fit, width: WidthCheck, history: History
+        self,
+        records: Records,
+        end: Preflight,
+        fit: Fit,
+        width: WidthCheck,
+        history: History,
+        made: dict[int, Reply],
     ) -> None:
+        """`made` has the objects that the destination holds already, and is kept up to date."""
+        self.made, self._inherited = made, set(made)
         self._records = records
         self._end, self._session = end, end.session
         self._fit, self._width = fit, width
         self._history = history
         self._cold: list[Message] = []
 
-    def apply(self, changes: Changes, clear_above: int) -> None:
-        """Makes and frees objects. Allocations larger than `clear_above` start as zeros."""
+    def apply(self, changes: Changes, clear_above: int, keeps_contents: bool = False) -> None:
+        """Makes and frees objects. Allocations larger than `clear_above` start as zeros, and so do
+        those that were there before, unless it `keeps_contents`."""
+        kept = set(self.made) if keeps_contents else set()
+        unwanted = self._inherited - {record.id for record in changes.made}
+        self._inherited = set()
         self._fit.check(changes.made)
         self._width.check(changes.made)
         builds = [record for record in changes.made if record.op == "build"]
@@ -50,8 +62,10 @@ class Replica:
         for build in builds:
             build.compiler = self._history.compiler(build.device)  # type: ignore[attr-defined]
             build.accepted = 1  # type: ignore[attr-defined]
-        if changes.freed:
-            self._session.call(Message("release", ids=changes.freed))
+        if freed := [*changes.freed, *sorted(unwanted, reverse=True)]:
+            self._session.call(Message("release", ids=freed))
+        for id in freed:
+            self.made.pop(id, None)
         by_device = sorted(builds, key=self._device_of)
         for build, reply in zip(by_device, self._preflight(by_device), strict=False):
             self._fit.check_outcome(build, reply)
@@ -70,7 +84,7 @@ class Replica:
         clearing = [
             Message("clear", memory=record.id, offset=at, size=min(_CLEAR_STEP, size - at))
             for record in changes.made
-            if (size := allocation_size(record)) > clear_above
+            if (size := allocation_size(record)) > clear_above and record.id not in kept
             for at in range(0, size, _CLEAR_STEP)
         ]
         if any(record.op == "create_queue" for record in changes.made):
@@ -84,8 +98,11 @@ class Replica:
         builds = []
         # A build's log may be long, so few replies are left waiting.
         window = 1 if any(record.op == "build" for record in records) else 64
-        for record, reply in zip(records, self._session.call_each(records, window), strict=True):
+        replies = self._session.call_each([r for r in records if r.id not in self.made], window)
+        for record in records:
+            reply = self.made.get(record.id) or next(replies)
             self._fit.check_outcome(record, reply)
+            self.made[record.id] = reply
             if record.op == "build":
                 builds.append((record, reply))
         return builds

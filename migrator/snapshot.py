@@ -124,6 +124,12 @@ class _Draft:
                 if error.errno != errno.EINVAL:  # some file systems cannot sync a folder
                     raise
 
+    def sync(self) -> Path:
+        """Returns a path by which this process can open it, for as long as the draft is open."""
+        self._file.flush()
+        os.fdatasync(self._file)
+        return Path(f"/proc/self/fd/{self._file.fileno()}")
+
     def _take_name(self) -> None:
         """Unlike a rename, a link never replaces what is there."""
         source = self._temporary or f"/proc/self/fd/{self._file.fileno()}"
@@ -241,6 +247,14 @@ class SnapshotWriter:
             self._draft.publish()
         self._draft.close()
 
+    def commit_unnamed(self) -> "SnapshotReader":
+        """For a file that is of use to this process alone. It goes when the reader is closed."""
+        with self._abandoned_on_failure():
+            self._append_block(_Kind.TRAILER, b"")
+            reader = SnapshotReader(self._path, self._draft.sync())
+        self._draft.close()
+        return reader
+
     @contextmanager
     def _abandoned_on_failure(self) -> Iterator[None]:
         """A file that lacks a block must never be committed."""
@@ -292,10 +306,12 @@ class _Block:
 class SnapshotReader:
     """Reads a snapshot. It is known to be whole only once `extents` has run to its end."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, by_way_of: Path | None = None) -> None:
         self._path = path
         with ExitStack() as cleanup:
-            self._file = cleanup.enter_context(os.fdopen(self._open(), "rb", buffering=0))
+            descriptor = self._open(by_way_of or path)
+            self._file = cleanup.enter_context(os.fdopen(descriptor, "rb", buffering=0))
+            self.size = os.fstat(descriptor).st_size
             fields = self._read_block(self._read_preamble(), _Kind.MANIFEST)
             table = self._read_block(fields.following, _Kind.ALLOCATIONS)
             self.manifest = self._parse_manifest(fields.payload, table.payload)
@@ -306,6 +322,9 @@ class SnapshotReader:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._file.close()
 
     def extents(self) -> Iterator[tuple[int, int, bytes | memoryview]]:
@@ -329,12 +348,12 @@ class SnapshotReader:
     def _altered(self, evidence: str) -> CraneError:
         return self._refusal(f"it is damaged or altered ({evidence})", "Put back an intact copy.")
 
-    def _open(self) -> int:
+    def _open(self, path: Path) -> int:
         try:
-            if not stat.S_ISREG(self._path.stat().st_mode):
+            if not stat.S_ISREG(path.stat().st_mode):
                 raise self._not_this_file("it is not a regular file")
             # It could have become a pipe since, whose opening would wait for a writer.
-            return os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+            return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         except (FileNotFoundError, NotADirectoryError):
             raise self._refusal("there is no such file", "Put it back, and try again.") from None
         except OSError as error:

@@ -11,7 +11,7 @@ from crane.apps.session import Extent
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.migrator import faults
-from crane.migrator.compat.fit import Fit
+from crane.migrator.compat.fit import Fit, Origin
 from crane.migrator.context import MigrationContext, migration_context
 from crane.migrator.memory.copy import (
     FileSink,
@@ -32,7 +32,7 @@ def _check_way_back(context: MigrationContext) -> None:
     context.records.refresh()
     made = context.records.take_changes().made
     Fit(
-        context.records, context.seen, context.source.devices, context.history, suspended=False
+        context.records, context.seen, context.source.devices, context.history, Origin.WORKER
     ).check(made)
     context.history.learn_macros([record for record in made if record.op == "build"])
 

@@ -34,6 +34,9 @@ class Watchdog:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._over.set()
 
     def watch(self, session: Session) -> None:

@@ -1,7 +1,9 @@
 """How much of a device other programs hold. OpenCL cannot tell, but AMD's driver and NVML can."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from crane.apps.capabilities import Device, split_devices
 from crane.apps.session import Executor
@@ -10,6 +12,11 @@ from crane.wire.codec import Message
 
 Measurement = Sequence[int | None]
 """The bytes of each device that nobody holds, or None where nothing tells."""
+
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes"),
+}
 
 
 def _ask_nvml(device_uuid: bytes) -> int | None:
@@ -43,3 +50,22 @@ def measure(executor: Executor) -> Measurement:
 def held_by_others(size: int, unused: int | None, held_by_apps: int) -> int:
     """Too little, if a driver has yet to back what apps hold. The apps still count in full."""
     return 0 if unused is None else max(0, size - unused - held_by_apps)
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """A Slurm job or a container is killed at its own limit, however much the machine has."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        if names := _CGROUP_FILES.get(controllers):
+            for each in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):  # It has no such controller, or says "max".
+                    limit, used = (
+                        int(Path(f"/sys/fs/cgroup/{controllers}{each}/{name}").read_text())
+                        for name in names
+                    )
+                    yield limit - used
+
+
+def on_host() -> int:
+    available = Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]
+    return max(0, min([int(available) << 10, *_room_in_cgroups()]))

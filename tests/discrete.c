@@ -10,11 +10,13 @@
  * DISCRETE_WRAPS names the driver. With DISCRETE_OLD the device is also of OpenCL 1.2, has small
  * work-groups, little constant memory and 32-bit ranges, and cannot map much.
  * DISCRETE_PLAYS adds the ways of "nvidia", "amd" or "intel", which are in gpus/.
+ * While the FIFO that DISCRETE_PIN_GATE names exists, pinning memory waits for a writer to it.
  * With DISCRETE_HOLLOW it has the vast, empty memory of gpus/hollow.c.
  *
  * It patches the driver's own dispatch table, so that no object needs a wrapper.
  */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -167,6 +169,9 @@ static size_t cached_size;
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
                             cl_int *status)
 {
+    const char *fifo = getenv("DISCRETE_PIN_GATE");
+    if (fifo && flags & CL_MEM_ALLOC_HOST_PTR && !access(fifo, F_OK))
+        close(open(fifo, O_RDONLY));
     bool caches = flags & CL_MEM_USE_HOST_PTR;
     if (caches)
         flags ^= CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR;

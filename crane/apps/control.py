@@ -38,6 +38,19 @@ class State(StrEnum):
     SUSPENDED = "suspended"
     LOST = "lost"
     UNREACHABLE = "unreachable"
+    RECOVERING = "recovering"
+    WAITING = "waiting"
+    """It is recovering, and no device can take it for now."""
+
+
+class Journal(NamedTuple):
+    """Of an app that is protected."""
+
+    restore_point: int
+    age: float
+    size: int
+    load: int
+    """The percentage of its limit."""
 
 
 class Status(NamedTuple):
@@ -47,10 +60,15 @@ class Status(NamedTuple):
     device_bytes: int
     config: LaunchConfig
     location: Location
+    journal: Journal | None = None
+
+    @property
+    def is_recovering(self) -> bool:
+        return self.state in (State.RECOVERING, State.WAITING)
 
     @property
     def has_device(self) -> bool:
-        return self.state != State.SUSPENDED
+        return self.state != State.SUSPENDED and not self.is_recovering
 
     @property
     def is_on_local_device(self) -> bool:
@@ -63,6 +81,8 @@ _REASONS = {
     "deadline": "its kernels did not finish in time.",
     "expired": "the pause ran out before the move was complete. Try again.",
     "lost": "its worker has ended, and its OpenCL state is lost.",
+    "recovering": "its worker has ended.",
+    "died": "the worker ended, or fell silent, while it replayed the app's work.",
 }
 
 
@@ -74,6 +94,10 @@ def _translated() -> Iterator[None]:
         raise AppStopped("it does not answer. If it is stopped, continue it.") from error
     except OSError as error:
         raise AppGone("the connection to it was lost.") from error
+
+
+def _packets(answers: dict[int, bytes]) -> bytes:
+    return b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
 
 
 class Control:
@@ -134,6 +158,13 @@ class Control:
             raise Refusal(reason, _REASONS.get(reason, f"{text}."))
         return message, before
 
+    def _call_slowly(self, request: Message, timeout: float | None) -> Message:
+        self._socket.settimeout(timeout)
+        try:
+            return self.call(request)[0]
+        finally:
+            self._socket.settimeout(self._timeout)
+
     def renew(self) -> None:
         """From any thread."""
         with self._sending, suppress(OSError):
@@ -147,6 +178,8 @@ class Control:
 
     def status(self) -> Status:
         (state,) = decode_all(self.call(Message("status", version=messages.VERSION))[0].text)
+        age = state.restore_point_age_ns / 1e9
+        journal = Journal(state.restore_point, age, state.journal_size, state.journal_load)
         return Status(
             self.pid,
             State(member_name("state", state.state)),
@@ -154,7 +187,13 @@ class Control:
             state.device_bytes,
             LaunchConfig.decode(state.app_note),
             Location.decode(state.location_note),
+            journal if journal.restore_point else None,
         )
+
+    def answers(self) -> dict[int, bytes]:
+        """As `begin_move` gives them."""
+        answers = self.call(Message("status", version=messages.VERSION, answers=1))[1]
+        return {answer.key: answer.value for answer in answers}
 
     def builds(self) -> tuple[dict[int, bytes], list[Message]]:
         """The devices' answers, the builds, and their functions that use local memory.
@@ -192,11 +231,7 @@ class Control:
             limit_ns=max(1, int(limit * 1e9)) if limit else 0,
         )
         until = time.monotonic() + (limit or float("inf"))
-        self._socket.settimeout(self._timeout + quiesce_seconds)
-        try:
-            number = int(self.call(request)[0].value)
-        finally:
-            self._socket.settimeout(self._timeout)
+        number = int(self._call_slowly(request, self._timeout + quiesce_seconds).value)
         self._paused_until = until
         return number
 
@@ -206,10 +241,30 @@ class Control:
 
     def post_commit(self, pause: int, answers: dict[int, bytes], prepare: bool = False) -> None:
         """The shim adds the answers to its own. With `prepare`, it only adopts the destination."""
-        packets = b"".join(Message("answer", key=k, value=v).encode() for k, v in answers.items())
         self._has_begun_commit = True
-        self.post(Message("commit", pause=pause, answers=packets, prepare=int(prepare)))
+        self.post(Message("commit", pause=pause, answers=_packets(answers), prepare=int(prepare)))
 
     def collect_commit(self) -> float:
         """The length of the pause in seconds, or zero if the commit has only been prepared."""
         return float(self.collect()[0].value / 1e9)
+
+    def mark(self, location: Location, quiesce_seconds: float) -> Message:
+        """Has the worker at that location freeze the app's memory. Returns the `marked`."""
+        milliseconds = round(quiesce_seconds * 1000)
+        request = Message("mark", deadline_ms=milliseconds, location_note=location.encode())
+        (marked,) = decode_all(self._call_slowly(request, self._timeout + quiesce_seconds).text)
+        return marked
+
+    def replay(
+        self, number: int, made: list[int], answers: dict[int, bytes], allows_divergence: bool
+    ) -> str:
+        """Commits too. Returns the difference that was allowed, if there was one."""
+        request = Message(
+            "replay",
+            number=number,
+            made=made,
+            answers=_packets(answers),
+            allows_divergence=int(allows_divergence),
+        )
+        self._has_begun_commit = True
+        return str(self._call_slowly(request, None).text.decode())

@@ -44,6 +44,11 @@ class SupervisorInterface(Protocol):
     def allocations(self, *, wait: bool) -> list[tuple[str, str]]:
         """Its Slurm jobs: the partition and the address of each."""
 
+    def recover(
+        self, *, name: str, to: str, device: str, allows_divergence: bool, force: bool
+    ) -> Row:
+        """For a process that is waiting. Returns the fields of the report."""
+
     def checkpoint(self, *, folder: str, criu: str, leave_running: bool) -> Row: ...
 
 
@@ -74,5 +79,8 @@ class WorkerInterface(StreamInterface, Protocol):
     def preflight(
         self, *, device: int, packets: bytes, anywhere: bool, seconds: float
     ) -> list[Any] | None: ...
+
+    def spare_memory(self) -> int:
+        """The bytes of its host's memory that the worker could take."""
 
     def quit(self) -> None: ...

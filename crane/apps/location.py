@@ -78,6 +78,15 @@ class Location(NamedTuple):
         )
 
 
+class ProtectionOptions(NamedTuple):
+    journal_limit: int = 0
+    """Zero unless the app is to be protected."""
+    interval: float = 0
+    """Between restore points. Zero adapts it."""
+    standby: str = ""
+    allows_divergence: bool = False
+
+
 class LaunchConfig(NamedTuple):
     """How an app was started."""
 
@@ -99,6 +108,8 @@ class LaunchConfig(NamedTuple):
     """What its local workers inherit, encoded. Without any, they inherit from their maker."""
     own_variables: Sequence[str] = ()
     """The names of those that the app, and not its launcher, has set."""
+    protection: Sequence[Any] = ()
+    """The fields of its ProtectionOptions."""
 
     def encode(self) -> bytes:
         return _encode(self)

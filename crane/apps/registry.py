@@ -105,6 +105,8 @@ def _condition(name: str) -> str | None:
         return "is still suspended"
     if app.status.state == State.LOST:
         return f"has lost its worker on {host}, and its OpenCL state"
+    if app.status.is_recovering:
+        return f"has lost its worker on {host}, and waits to be recovered"
     # A shim that is idle or waiting may not know yet.
     try:
         with suppress(WorkerFull):

@@ -40,7 +40,8 @@ def add_ps_arguments(parser: ArgumentParser) -> None:
 
 
 def _table(apps: list["crane.AppInfo"]) -> str:
-    return format_table(apps, [*_APP, *["blocker"] * any(app.blocker for app in apps)])
+    protection = ["protected", "restore_point_age"] * any(a.protected is not None for a in apps)
+    return format_table(apps, [*_APP, *protection, *["blocker"] * any(a.blocker for a in apps)])
 
 
 def _watch(options: Namespace) -> None:

@@ -128,6 +128,11 @@ def add_resume_arguments(parser: ArgumentParser) -> None:
     )
     values.add_device(parser)
     parser.add_argument("--file", help="the snapshot, if it has been put elsewhere")
+    parser.add_argument(
+        "--allow-divergence",
+        action="store_true",
+        help="recover a waiting app, even if its replay differs from what it has had",
+    )
     _add_force(parser)
 
 
@@ -140,6 +145,7 @@ def resume(options: Namespace) -> None:
             options.to,
             device=options.device,
             file=options.file,
+            allow_divergence=options.allow_divergence,
             force=options.force,
             progress=listener,
         ),

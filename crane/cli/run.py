@@ -5,7 +5,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from crane import child
 from crane.base.errors import UsageError
 from crane.cli import values
-from crane.supervisor.plan import Plan, encode_options
+from crane.supervisor.plan import Plan, encode_options, protection
 from crane.supervisor.run import Supervisor
 from crane.wire.address import LOCAL
 
@@ -27,8 +27,10 @@ def add_run_arguments(parser: ArgumentParser) -> None:
         "--host-timeout",
         type=values.duration,
         metavar="TIME",
-        help="fail the app's calls once its host has been silent this long (default: never)",
+        help="give the app's host up once it has been silent this long (default: never, or with "
+        "--protect 10s)",
     )
+    values.add_protection(parser)
     parser.add_argument(
         "--migrate-every",
         type=values.count,
@@ -64,6 +66,7 @@ def _plan(options: Namespace) -> Plan:
         options.profile,
         encode_options(options),
         options.host_timeout or 0,
+        protection(vars(options)),
     )
 
 

@@ -44,6 +44,7 @@ def doctor(options: Namespace) -> None:
 def add_env_arguments(parser: ArgumentParser) -> None:
     parser.epilog = 'example: (eval "$(crane env --pool spot)"; ./simulate input.dat)'
     values.add_placement(parser)
+    values.add_protection(parser)
     parser.add_argument(
         "--format",
         choices=["shell", "systemd", "docker"],
@@ -69,6 +70,7 @@ def env(options: Namespace) -> None:
     from crane.supervisor import names, plan
 
     values.placement(options)
+    plan.protection(vars(options))
     if options.name is not None:
         names.check(options.name)
     variables = child.shim_variables(drivers.libraries(), plan.encode_options(options))

@@ -17,6 +17,7 @@ _TITLES = {
     "number": "NO",
     "speed": "GFLOP/S",
     "pause_ms": "PAUSE",
+    "restore_point_age": "AGE",
 }
 
 
@@ -43,6 +44,8 @@ def _cell(key: str, value: Any) -> str:
         return format_size(value)
     if key.endswith("_ms"):
         return format_duration(value / 1e3)
+    if key.endswith("_age"):
+        return f"{value:.0f} s"
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:g}" if isinstance(value, float) else printable(str(value))

@@ -67,6 +67,26 @@ def add_placement(parser: ArgumentParser) -> None:
     )
 
 
+def add_protection(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--protect", action="store_true", help="recover the app if its worker or its host dies"
+    )
+    parser.add_argument(
+        "--protect-every",
+        type=duration,
+        metavar="TIME",
+        help="the same, with a restore point this often (default: as often as is cheap)",
+    )
+    parser.add_argument(
+        "--standby", metavar="HOST", help="keep a worker ready there, for a recovery or a drain"
+    )
+    parser.add_argument(
+        "--allow-divergence",
+        action="store_true",
+        help="recover even if no device gives the results that the app has had",
+    )
+
+
 def placement(options: Namespace) -> tuple[Target | None, PoolOptions]:
     return plan.placement(
         options.on, options.device, options.pool, options.max_price, options.prefer or ""

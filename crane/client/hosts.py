@@ -1,13 +1,14 @@
 """What runs where, what there is to run on, and emptying a host."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from crane.apps import registry
 from crane.apps.capabilities import matching
 from crane.apps.control import State
 from crane.apps.daemon import ANSWER_SECONDS, daemon_at
+from crane.apps.location import ProtectionOptions
 from crane.base.errors import UsageError
 from crane.base.units import as_duration
 from crane.migrator.compat.blockers import blocker_of
@@ -29,6 +30,10 @@ class AppInfo:
     device: str | None
     device_bytes: int
     blocker: str | None = None
+    protected: bool | None = None
+    """None unless it was started to be, or in a host's listing."""
+    restore_point_age: float | None = field(default=None, compare=False)
+    """In seconds."""
 
 
 @dataclass(frozen=True)
@@ -48,21 +53,28 @@ class DeviceInfo:
 def _describe(app: registry.App) -> AppInfo:
     if not (status := app.status):
         return AppInfo(app.name, app.pid, "stopped", None, None, 0)
-    blocker = blocker_of(app)
-    if status.state == State.SUSPENDED:
-        return AppInfo(app.name, app.pid, status.state.value, None, None, 0, blocker)
-    where = status.location.host, status.device, status.device_bytes
-    return AppInfo(app.name, app.pid, status.state.value, *where, blocker)
+    journal, is_wanted = status.journal, ProtectionOptions(*status.config.protection).journal_limit
+    return AppInfo(
+        app.name,
+        app.pid,
+        status.state.value,
+        status.location.host if status.has_device else None,
+        status.device if status.has_device else None,
+        0 if status.state == State.SUSPENDED else status.device_bytes,
+        blocker_of(app),
+        bool(journal) if is_wanted else None,
+        round(journal.age, 1) if journal else None,
+    )
 
 
 def list_apps(host: str | None = None) -> list[AppInfo]:
     """Your apps on this machine, or with a host, the apps that use its devices."""
     where = Host.parse(host) if host else None
     if where and where != LOCAL:
-        names = [field.name for field in fields(AppInfo)]
-        known: dict[str, Any] = {"host": str(where), "blocker": None}
-        rows = (row | known for row in daemon_at(where).apps())
-        return [AppInfo(*(row[name] for name in names)) for row in rows]
+        return [
+            AppInfo(r["name"], r["pid"], r["state"], str(where), r["device"], r["device_bytes"])
+            for r in daemon_at(where).apps()
+        ]
     return [app for app in map(_describe, registry.list_apps()) if not where or app.host == "local"]
 
 
@@ -84,7 +96,7 @@ def list_devices(host: str = "local", *, pool: str | None = None) -> list[Device
     for row in rows:
         price = next((price for name, price in priced if row in matching(rows, name)), None)
         known: dict[str, Any] = row | {"host": str(where), "price": price}
-        devices.append(DeviceInfo(*(known[field.name] for field in fields(DeviceInfo))))
+        devices.append(DeviceInfo(*(known[each.name] for each in fields(DeviceInfo))))
     return devices
 
 

@@ -13,7 +13,7 @@ from crane.base.units import as_duration
 from crane.criu.store import Store
 from crane.proxy.spawn import python_command
 from crane.supervisor import names
-from crane.supervisor.plan import placement
+from crane.supervisor.plan import placement, protection
 
 
 class Job(subprocess.Popen[Any]):
@@ -83,15 +83,23 @@ def launch(
     direct: bool = False,
     checkpointable: bool = False,
     host_timeout: float | str | None = None,
+    protect: bool = False,
+    protect_every: float | str | None = None,
+    standby: str | None = None,
+    allow_divergence: bool = False,
     **popen: Any,
 ) -> Job:
     """As `crane run`, in the background. Further arguments go to subprocess.Popen."""
     if isinstance(command, str) or not command:
         raise UsageError('the command is a list of words, such as ["./simulate", "input.dat"].')
     words = _placement_words(on, device, pool, max_price, prefer)
-    if host_timeout is not None:
-        words += [f"--host-timeout={as_duration(host_timeout):.9f}s"]
-    words += ["--direct"] * direct + ["--checkpointable"] * checkpointable
+    times = {"host-timeout": host_timeout, "protect-every": protect_every}
+    words += [f"--{option}={as_duration(t):.9f}s" for option, t in times.items() if t is not None]
+    protect = protect or protect_every is not None
+    switches = {"direct": direct, "protect": protect, "allow_divergence": allow_divergence}
+    protection({**switches, "standby": standby})
+    words += [f"--{option.replace('_', '-')}" for option, is_on in switches.items() if is_on]
+    words += [f"--standby={standby}"] * bool(standby) + ["--checkpointable"] * checkpointable
     name = name or names.unique(os.fspath(command[0]))
     return _start(Job, "run", name, words, command, popen)
 

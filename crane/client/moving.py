@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from crane.apps import registry
-from crane.apps.control import State
+from crane.apps.control import State, Status
+from crane.apps.supervisor import supervisor_at
 from crane.base.errors import CraneError, UsageError
 from crane.base.units import as_duration, as_rate
 from crane.migrator import suspend as suspension
@@ -51,9 +52,7 @@ def _for_each(
 def _in_state(wanted: str | int, suspended: bool, file: object) -> list[registry.App]:
     """After a failure halfway through an app's processes, a second try takes only the rest."""
     found = registry.find_apps(str(wanted))
-    due = [
-        a for a in found if bool(a.status and a.status.state == State.SUSPENDED) == suspended
-    ] or found
+    due = [a for a in found if bool(a.status and not a.status.has_device) == suspended] or found
     if file and len(due) > 1:
         raise UsageError(
             f"{wanted} has several processes, and each needs a file of its own. "
@@ -122,6 +121,20 @@ def suspend(
     return _for_each(found, lambda one, hear: suspension.suspend(one.name, path, hear), progress)
 
 
+def _recover(
+    status: Status, target: Target | None, device: str, allows_divergence: bool, force: bool
+) -> Report:
+    """Only its supervisor has the restore point."""
+    name, to = status.config.name, str(target or "")
+    try:
+        fields = supervisor_at(status.config.supervisor, None).recover(
+            name=name, to=to, device=device, allows_divergence=allows_divergence, force=force
+        )
+    except OSError as error:
+        raise CraneError(f"cannot recover {name}: its `crane run` has ended.") from error
+    return Report(**fields)
+
+
 def resume(
     app: str | int,
     to: str | None = None,
@@ -129,12 +142,18 @@ def resume(
     device: str = "",
     file: str | os.PathLike[str] | None = None,
     force: bool = False,
+    allow_divergence: bool = False,
     progress: Listener | None = None,
 ) -> Report:
-    """Continues a suspended app, by default where it was. If this raises, it stays suspended."""
+    """Continues an app that is suspended or waits for a recovery, by default where it was.
+
+    If this raises, it stays as it is.
+    """
     target, path = _target(to, device, file) if to else None, Path(file) if file else None
 
     def go(one: registry.App, listener: Listener | None) -> Report:
+        if one.status and one.status.is_recovering:
+            return _recover(one.status, target, device, allow_divergence, force)
         status = None if target or device or file else one.status
         # A Slurm job was given back at the suspend, so there is nothing to return to.
         if (

@@ -29,6 +29,8 @@ class Survey:
 
     members: Sequence[Member] = ()
     patience: float | None = None
+    standby: str = ""
+    """A host that is asked too, in either case."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Allocate:
 
 @dataclass(frozen=True)
 class Move:
-    """Moves or resumes the app on the first of these that takes it."""
+    """Moves, resumes or recovers the app on the first of these that takes it."""
 
     candidates: Sequence[Candidate]
     options: Options
@@ -56,7 +58,14 @@ class Suspend:
     probe_macros: bool
 
 
-Task = Look | Survey | Allocate | Move | Suspend
+@dataclass(frozen=True)
+class Wait:
+    """Lets it be known that none of these can recover the app."""
+
+    candidates: Sequence[Candidate]
+
+
+Task = Look | Survey | Allocate | Move | Suspend | Wait
 
 # These are done at once.
 
@@ -115,6 +124,13 @@ class Relocated:
 
 
 @dataclass(frozen=True)
+class Lost:
+    """The app repeats this until it has been recovered."""
+
+    worker: str
+
+
+@dataclass(frozen=True)
 class PoolChanged:
     pool: Pool
 
@@ -137,6 +153,7 @@ class Looked:
     status: Status
     members_here: Sequence[Member] = ()
     others_are_leaving: bool = False
+    standby: Candidate | None = None
 
 
 @dataclass(frozen=True)
@@ -157,6 +174,11 @@ class Tried:
     rejected: Sequence[Candidate] = ()
 
 
+@dataclass(frozen=True)
+class Waited:
+    pass
+
+
 class Fault(Enum):
     CANCELLED = auto()
     NO_ANSWER = auto()
@@ -170,7 +192,7 @@ class Failed:
     cause: str = ""
 
 
-Outcome = Progress | Looked | Surveyed | Allocated | Tried | Failed
+Outcome = Progress | Looked | Surveyed | Allocated | Tried | Waited | Failed
 
 
 @dataclass(frozen=True)
@@ -179,4 +201,4 @@ class From:
     outcome: Outcome
 
 
-Event = Noticed | Relocated | PoolChanged | Dismissed | Ended | From
+Event = Noticed | Relocated | Lost | PoolChanged | Dismissed | Ended | From

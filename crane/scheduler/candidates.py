@@ -37,6 +37,7 @@ class Candidate:
     rejection: str = ""
     unfit: bool = False
     """The rejection is due to the device itself, and not to how things are just now."""
+    is_standby: bool = False
 
     def __str__(self) -> str:
         return (

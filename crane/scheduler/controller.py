@@ -28,6 +28,7 @@ from crane.scheduler.state import AppState, after_action, after_event
 from crane.scheduler.tasks import Tasks
 
 if TYPE_CHECKING:
+    from crane.migrator.protection.protection import Protection
     from crane.slurm.cluster import Cluster
 
 
@@ -39,11 +40,13 @@ class Controller:
         pool_options: PoolOptions | None = None,
         cluster: "Cluster | None" = None,
         tell: Callable[[str], None] = say,
+        protection: "Protection | None" = None,
     ) -> None:
         self._name, self._pool_options, self._cluster = name, pool_options, cluster
         self.state = state
         self._events: SimpleQueue[a.Event] = SimpleQueue()
-        self._tasks, self._reporter = Tasks(name, cluster, tell, self._say_once), Reporter()
+        self._tasks = Tasks(name, cluster, tell, self._say_once, protection)
+        self._reporter = Reporter()
         self._cancellation: list[str] = []
         """The running task's own, in which it finds the reason once it is called off."""
         self._tell, self._said = tell, ""
@@ -63,6 +66,9 @@ class Controller:
 
     def note_move(self) -> None:
         self._events.put(a.Relocated())
+
+    def note_loss(self, location: Location) -> None:
+        self._events.put(a.Lost(location.worker))
 
     def dismiss(self) -> None:
         """The app goes on. A move that is under way is called off."""
@@ -126,7 +132,7 @@ class Controller:
                 preempt(self._name, reason)
             case a.Rest(preempt=reason) if reason:
                 preempt(self._name, reason)
-            case a.Look() | a.Survey() | a.Allocate() | a.Move() | a.Suspend():
+            case a.Look() | a.Survey() | a.Allocate() | a.Move() | a.Suspend() | a.Wait():
                 self._cancellation = []
                 arguments = action, state, self._cancellation
                 try:

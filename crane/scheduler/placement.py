@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from crane.apps import registry
 from crane.apps.control import AppGone, AppStopped, Refusal, State, Status
@@ -23,6 +24,9 @@ from crane.scheduler.pools.pool import Allocation, Pool, PoolOptions
 from crane.scheduler.ranking import is_no_worse, ranked, reason
 from crane.wire.address import LOCAL, Host, Target
 
+if TYPE_CHECKING:
+    from crane.migrator.protection.protection import Protection
+
 
 class NothingFits(DoesNotFit):
     pass
@@ -35,7 +39,7 @@ def candidates_for(
     patience: float | None = None,
 ) -> list[Candidate]:
     """Best first. An app with limited `patience` has no time to measure a device."""
-    here = None if status.state == State.SUSPENDED else status.location
+    here = status.location if status.has_device else None
     inventory = Inventory(pool, status.config, status.device_bytes, here, allocations)
     if patience:
         inventory.patience, inventory.measures = min(inventory.patience, patience), False
@@ -68,23 +72,34 @@ def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iter
         os.close(lock)
 
 
-def _go(
-    app: registry.App, candidate: Candidate, options: Options, listener: Listener | None
+def _move_to_standby(
+    name: str, target: Target, options: Options, listener: Listener | None, protection: "Protection"
 ) -> Report:
-    assert app.status and candidate.target
-    is_local = candidate.target.host == LOCAL
-    with (
-        _local_claim(candidate.target, app.status, options.ready_by) if is_local else nullcontext()
-    ):
+    patience = (options.ready_by or 0) - time.monotonic()
+    with protection.lent_standby(max(patience / 2, 0)) as standby:
+        return move(name, target, replace(options, standby=standby), listener)
+
+
+def _go(
+    app: registry.App,
+    candidate: Candidate,
+    options: Options,
+    listener: Listener | None,
+    protection: "Protection | None",
+) -> Report:
+    target = candidate.target
+    assert app.status and target
+    claims = target.host == LOCAL and not candidate.is_standby
+    with _local_claim(target, app.status, options.ready_by) if claims else nullcontext():
+        if app.status.is_recovering and protection:
+            return protection.recover(target, options, listener)
+        if candidate.is_standby and protection:
+            return _move_to_standby(app.name, target, options, listener, protection)
         if app.status.state == State.SUSPENDED:
             return suspend.resume(
-                app.name,
-                candidate.target,
-                listener=listener,
-                claim=options.claim,
-                force=options.force,
+                app.name, target, listener=listener, claim=options.claim, force=options.force
             )
-        return move(app.name, candidate.target, options, listener)
+        return move(app.name, target, options, listener)
 
 
 def take_first(
@@ -93,6 +108,7 @@ def take_first(
     options: Options,
     listener: Listener | None = None,
     as_seen: bool = False,
+    protection: "Protection | None" = None,
 ) -> tuple[Candidate, Report] | None:
     """Tries them in turn, and gives each that fails its rejection.
 
@@ -104,11 +120,13 @@ def take_first(
             continue
         claim = Claim(app.status.device_bytes, True, candidate.apps if as_seen else None)
         try:
-            return candidate, _go(app, candidate, replace(options, claim=claim), listener)
+            return candidate, _go(
+                app, candidate, replace(options, claim=claim), listener, protection
+            )
         except (AppGone, AppStopped, Cancelled):
             raise
         except CraneError as error:
-            if isinstance(error, Refusal) and error.reason in ("moving", "lost"):
+            if isinstance(error, Refusal) and error.reason in ("moving", "lost", "recovering"):
                 raise
             candidate.rejection = (error.cause or str(error)).rstrip(".")
             candidate.unfit = isinstance(error, DoesNotFit)

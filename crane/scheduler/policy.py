@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from crane.apps.control import State
+from crane.apps.location import ProtectionOptions
 from crane.migrator.migration import Options
 from crane.migrator.report import OBSTACLES
 from crane.scheduler import actions as a
@@ -14,14 +15,17 @@ from crane.scheduler.budget import STALL_SECONDS
 from crane.scheduler.candidates import Candidate
 from crane.scheduler.eviction import REPLAN_SECONDS, Eviction
 from crane.scheduler.pools.pool import Member, Pool
-from crane.scheduler.ranking import worth_a_move
+from crane.scheduler.ranking import same_model_first, worth_a_move
 from crane.scheduler.state import AppState, Findings, Running
+from crane.wire.address import LOCAL, Target
 
 TICK_SECONDS = 0.25
 """How often a move or a drain that is under way is looked at."""
 SILENCE_SECONDS = 3
 """A daemon's notices come through the app twice a second, unless it is stopped or cut off."""
 CHOOSING_SECONDS = 5
+RECOVERY_SURVEY_SECONDS = 2
+"""The host that was lost is asked too, and may be silent."""
 
 _REPLANNED = "its host has changed its plans."
 
@@ -37,7 +41,9 @@ def decide(state: AppState, now: float) -> a.Action | None:
     status = found.look.status
     if state.own_move:
         return a.Settle(status)
-    if status.state in (State.LOST, State.UNREACHABLE):
+    if status.is_recovering and state.is_supervised:
+        return _recover(state, found)
+    if status.is_recovering or status.state in (State.LOST, State.UNREACHABLE):
         return a.Rest() if state.is_supervised else a.Stop()
     if status.location.worker != state.location.worker:
         return a.Settle(status)
@@ -55,7 +61,7 @@ def patience(state: AppState) -> float | None:
     pool = state.pool
     if state.eviction or (state.running and state.running.holds_app):
         return min(TICK_SECONDS, pool.poll)
-    has_news = state.resume_targets is not None or state.own_move
+    has_news = state.resume_targets is not None or state.own_move or state.lost_worker
     return min(1, pool.poll) if pool.can_change or has_news else None
 
 
@@ -88,11 +94,11 @@ def _review(state: AppState, running: Running, now: float) -> a.Action | None:
         return a.Abandon() if is_move and now > running.cancelled_at + TICK_SECONDS else None
     if state.is_dismissed or (running.deadline < math.inf and not eviction):
         return a.Cancel(_REPLANNED)
-    if not eviction or not is_move:
+    assert state.findings
+    if not eviction or not is_move or state.findings.look.status.is_recovering:
         return None
     if progress.phase != "pause" and eviction.deadline < running.deadline - REPLAN_SECONDS:
         return a.Cancel(_REPLANNED)
-    assert state.findings
     budget = eviction.budget(state.findings.look.status.device_bytes, now)
     if eviction.can_suspend and budget.is_too_slow(progress, now - running.heard_at):
         return a.Cancel("it would miss the deadline.", is_out_of_time=True)
@@ -135,6 +141,23 @@ def _resume(state: AppState, found: Findings) -> a.Action:
     )
 
 
+def _recover(state: AppState, found: Findings) -> a.Action:
+    status = found.look.status
+    protection = ProtectionOptions(*status.config.protection)
+    if found.candidates is None:
+        if found.look.standby:
+            return a.Move([found.look.standby], Options())
+        own = dict.fromkeys([status.location.target, Target(LOCAL)])
+        return a.Survey([*map(Member, own)], RECOVERY_SURVEY_SECONDS, protection.standby)
+    candidates = same_model_first(found.candidates, status.device)
+    is_news = status.state == State.RECOVERING or found.has_tried
+    return (
+        _move(found, candidates, Options(allows_divergence=protection.allows_divergence))
+        or _allocate(found, state.pool.members)
+        or (a.Wait(found.candidates) if is_news else a.Rest())
+    )
+
+
 def _await_anothers_move(state: AppState, found: Findings, now: float) -> a.Action:
     if not (eviction := state.eviction):
         return a.Rest()
@@ -159,12 +182,13 @@ def _leave(state: AppState, found: Findings, eviction: Eviction, now: float) -> 
     if not state.is_supervised:
         return suspend("its `crane run` is gone, so it needs a `crane resume`")
     if found.candidates is None:
-        if (offered or state.pool.members) and eviction.can_suspend:
+        if (offered or state.pool.members or found.look.standby) and eviction.can_suspend:
             if eviction.is_out_of_time or budget.for_moving <= 0:
                 return suspend(f"{why}, and there was no time to move it")
             if not budget.has_turn:
                 return a.Rest("it is waiting for other apps to move first")
-        return a.Survey(offered, patience)
+        standby = ProtectionOptions(*found.look.status.config.protection).standby
+        return a.Survey(offered, patience, standby)
     if move := _move(found, found.candidates, eviction.options(size, now)):
         return move
     if budget.allows_waiting and found.allocation_may_come is not False:

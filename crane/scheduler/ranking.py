@@ -20,6 +20,11 @@ def ranked(pool: Pool, candidates: Iterable[Candidate], to_start: bool = False) 
     return sorted(candidates, key=lambda c: (bool(c.rejection), _cost(pool, c), c.price, c.apps))
 
 
+def same_model_first(candidates: Iterable[Candidate], model: str) -> list[Candidate]:
+    """A replay is likeliest to agree there."""
+    return sorted(candidates, key=lambda each: each.device.strip() != model)
+
+
 def is_no_worse(pool: Pool, candidate: Candidate, current: Candidate | None) -> bool:
     return not current or _cost(pool, candidate) <= _cost(pool, current)
 

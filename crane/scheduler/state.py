@@ -58,6 +58,8 @@ class AppState:
     eviction: Eviction | None = None
     suspended_by: Eviction | None = None
     """Until the other apps have left that host too."""
+    lost_worker: str = ""
+    """Set from the app's report of the loss until it has been seen elsewhere."""
 
     backoff: Backoff = field(default_factory=dict)
     look_at: float = 0
@@ -75,7 +77,7 @@ class AppState:
 
     @property
     def poll_seconds(self) -> float:
-        return min(self.pool.poll, 1) if self.eviction else self.pool.poll
+        return min(self.pool.poll, 1) if self.eviction or self.lost_worker else self.pool.poll
 
 
 def _evicting(state: AppState, **changes: object) -> AppState:
@@ -100,6 +102,7 @@ def _settled(state: AppState, location: Location, is_suspended: bool, now: float
         resume_targets=state.resume_targets if is_own and is_suspended else None,
         stay_until=now + state.pool.min_stay,
         was_tempted=False,
+        lost_worker=state.lost_worker * (state.lost_worker == location.worker),
         own_move=None,
     )
 
@@ -178,7 +181,7 @@ def _looked(state: AppState, look: a.Looked) -> AppState:
 
 
 def _surveyed(state: AppState, candidates: Sequence[Candidate], now: float) -> list[Candidate]:
-    is_forced = bool(state.eviction) or state.resume_targets is not None
+    is_forced = bool(state.eviction or state.lost_worker) or state.resume_targets is not None
     return [
         replace(each, rejection=each.rejection or "it is being drained")
         if each.current and state.eviction
@@ -188,16 +191,17 @@ def _surveyed(state: AppState, candidates: Sequence[Candidate], now: float) -> l
 
 
 def _tried(state: AppState, task: a.Task, tried: a.Tried, now: float) -> AppState:
-    for candidate in tried.rejected:
+    # A standby that has failed is gone, and says nothing of a fresh worker there.
+    for candidate in (each for each in tried.rejected if not each.is_standby):
         is_optional = isinstance(task, a.Move) and task.is_optional
         state = replace(state, backoff=with_failure(state.backoff, candidate, is_optional, now))
     if isinstance(task, a.Suspend):
         state = replace(state, resume_targets=task.resume_targets, suspended_by=state.eviction)
     elif tried.report:
         state = replace(state, resume_targets=None)
-    if tried.report or not state.look_at:
+    # A standby is tried ahead of any survey.
+    if tried.report or not state.look_at or not state.findings or state.findings.candidates is None:
         return _outdated(replace(state, own_move=tried.report))
-    assert state.findings and state.findings.candidates is not None
     rejected = {each.target: each for each in tried.rejected}
     candidates = [rejected.get(each.target, each) for each in state.findings.candidates]
     return replace(state, findings=replace(state.findings, candidates=candidates, has_tried=True))
@@ -231,6 +235,8 @@ def _after_outcome(state: AppState, running: Running, outcome: a.Outcome, now: f
             return replace(state, findings=replace(state.findings, allocation_may_come=may_come))
         case a.Tried():
             return _tried(state, running.task, outcome, now)
+        case a.Waited():
+            return replace(state, findings=None)
         case a.Failed():
             return _failed(state, running.task, outcome, now)
 
@@ -241,6 +247,10 @@ def after_event(state: AppState, event: a.Event, now: float) -> AppState:
             return _noticed(state, event, now)
         case a.Relocated():
             return _outdated(state)
+        case a.Lost(worker):
+            if worker == state.lost_worker:
+                return state
+            return _outdated(replace(state, lost_worker=worker, eviction=None, backoff={}))
         case a.PoolChanged(pool):
             fresh = replace(state, is_pinned=False, was_tempted=True, stay_until=0, backoff={})
             return _outdated(replace(fresh, pool=pool))

@@ -15,7 +15,7 @@ from typing import Any
 from crane.apps.location import Notice
 from crane.base.errors import CraneError
 from crane.base.log import say
-from crane.supervisor.plan import Plan, placement
+from crane.supervisor.plan import Plan, placement, protection
 from crane.supervisor.run import Supervisor
 from crane.wire.codec import Message
 from crane.wire.transport import unix
@@ -33,7 +33,8 @@ def _plan(options: dict[str, Any], pid: int) -> Plan:
     name = options.get("name") or Path(f"/proc/{pid}/comm").read_text().strip()
     direct, transport = options.get("direct", False), options.get("transport", "shm")
     host_timeout = float(options.get("host_timeout", 0))
-    return Plan([name], None, start, pool_options, direct, transport, host_timeout=host_timeout)
+    plan = Plan([name], None, start, pool_options, direct, transport)
+    return plan._replace(host_timeout=host_timeout, protection=protection(options))
 
 
 def _names_anothers_folder(variable: str) -> bool:
@@ -48,6 +49,7 @@ def _leave_the_launchers_files(options: dict[str, Any]) -> None:
     for name in ("CRANE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME", "HOME"):
         if _names_anothers_folder(name):
             del os.environ[name]
+    options.pop("standby", None)
     if options.get("on", "local") != "local" or "pool" in options:
         say("warning: this program has changed its user, so it starts on a local device.")
         for name in ("on", "device", "pool", "max_price", "prefer"):

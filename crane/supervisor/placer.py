@@ -4,10 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from crane.apps import cordon
 from crane.apps.location import Claim, LaunchConfig, Location, Route
-from crane.base.errors import CraneError
+from crane.base.errors import CraneError, Unreachable
 from crane.base.log import say
 from crane.migrator import workers
 from crane.proxy.settings import Settings
@@ -61,6 +62,20 @@ class Placer:
                 say(warning)
         if self._plan.start and self._plan.start.host != LOCAL:
             self._check_host(self._plan.start)
+        if standby := self._plan.protection.standby:
+            self._check_standby(Target.parse(standby))
+
+    def _check_standby(self, target: Target) -> None:
+        """A host that is down may come back, and is no reason not to start."""
+        if target.host == LOCAL:
+            self._local.check_selector(target.selector)
+            return
+        from crane.apps.capabilities import matching, no_such_device
+        from crane.apps.daemon import daemon_at
+
+        with suppress(Unreachable):
+            if not matching(daemon_at(target.host).devices(), target.selector):
+                raise no_such_device(target.selector, str(target.host))
 
     def _check_host(self, target: Target) -> None:
         from crane.apps.capabilities import matching, no_such_device

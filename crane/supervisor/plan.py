@@ -1,11 +1,18 @@
 """What `crane run` was asked to do."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from crane.apps.location import ProtectionOptions
 from crane.base.errors import UsageError
+from crane.base.units import parse_size
 from crane.scheduler.pools.pool import Member, PoolOptions
 from crane.wire.address import LOCAL, Target
+
+PROTECTED_HOST_TIMEOUT = 10
+JOURNAL_LIMIT = 8 << 30
+JOURNAL_LIMITS = range(1 << 20, (1 << 40) + 1)
 
 
 class Plan(NamedTuple):
@@ -22,6 +29,7 @@ class Plan(NamedTuple):
     """CRANE_OPTIONS, for the fallback supervisor of a process that cannot reach this one."""
     host_timeout: float = 0
     """The seconds of silence after which the app's state counts as lost. Zero is no limit."""
+    protection: ProtectionOptions = ProtectionOptions()
 
     @property
     def is_pooled(self) -> bool:
@@ -38,8 +46,39 @@ def encode_options(given: object) -> str:
 
     names = ["name", "on", "device", "pool", "max_price", "prefer"]
     names += ["direct", "transport", "host_timeout"]
+    names += ["protect", "protect_every", "standby", "allow_divergence"]
     chosen = {name: getattr(given, name, None) for name in names}
     return json.dumps({name: value for name, value in chosen.items() if value not in (None, "")})
+
+
+def _journal_limit() -> int:
+    text = os.environ.get("CRANE_JOURNAL_LIMIT")
+    try:
+        limit = parse_size(text) if text else JOURNAL_LIMIT
+    except UsageError as error:
+        raise UsageError(f"in CRANE_JOURNAL_LIMIT, {error}") from None
+    if limit not in JOURNAL_LIMITS:
+        raise UsageError(f"CRANE_JOURNAL_LIMIT is {text}. Make it between 1MiB and 1TiB.")
+    return limit
+
+
+def protection(given: Mapping[str, Any]) -> ProtectionOptions:
+    """From the options of `crane run`, by their names in Python."""
+    is_on = bool(given.get("protect") or given.get("protect_every"))
+    if given.get("allow_divergence") and not is_on:
+        raise UsageError("--allow-divergence is about a recovery. Add --protect.")
+    if is_on and given.get("direct"):
+        raise UsageError(
+            "with --direct, a driver's crash is the app's own. Leave out one of "
+            "--direct and --protect."
+        )
+    standby = given.get("standby")
+    return ProtectionOptions(
+        _journal_limit() if is_on else 0,
+        float(given.get("protect_every") or 0),
+        "" if standby is None else str(Target.parse(standby)),
+        bool(given.get("allow_divergence")),
+    )
 
 
 def _is_named(pool: str) -> bool:

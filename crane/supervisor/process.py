@@ -9,20 +9,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from crane.apps import cordon
-from crane.apps.location import LaunchConfig, Location, Notice, Route
+from crane.apps.location import LaunchConfig, Location, Notice, ProtectionOptions, Route
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.log import report_bug, say
 from crane.scheduler.pools.pool import Member
 from crane.supervisor.placer import Placer
-from crane.supervisor.plan import Plan
+from crane.supervisor.plan import PROTECTED_HOST_TIMEOUT, Plan
 from crane.wire.address import Target
 from crane.wire.codec import Message
 from crane.wire.transport import unix
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from crane.migrator.migration import Options
+    from crane.migrator.report import Report
     from crane.scheduler.controller import Controller
+    from crane.supervisor.protector import Protector
 
 
 class ManagedProcess:
@@ -34,6 +37,8 @@ class ManagedProcess:
         self.location: Location | None = None
         self._plan, self._placer = plan, placer
         self._controller: Controller | None = None
+        self._protection = ProtectionOptions(*config.protection)
+        self._protector: Protector | None = None
         self._inquiry: threading.Thread | None = None
         self._lock = threading.Lock()
         self._is_held = self._is_over = self._is_detaching = False
@@ -53,9 +58,18 @@ class ManagedProcess:
     def end(self) -> None:
         with self._lock:
             controller, self._controller, self._is_over = self._controller, None, True
+            protector, self._protector = self._protector, None
         if controller:
             controller.end()
             self._placer.cluster.leave(self.config.name)
+        if protector:
+            protector.end()
+
+    def _start_protector(self) -> None:
+        if self._protection.journal_limit or self._protection.standby:
+            from crane.supervisor.protector import Protector
+
+            self._protector = Protector(self.config.name, self._protection)
 
     def _start_controller(
         self, resume_targets: Sequence[Member] | None = None
@@ -69,8 +83,9 @@ class ManagedProcess:
                 options, pool = self._plan.pool_options, self._placer.pool
                 is_pinned = bool(self._plan.start) and not (options.prefer or pool.prefer)
                 state = AppState(self.location, pool, is_pinned, resume_targets=resume_targets)
+                protection = self._protector.protection if self._protector else None
                 self._controller = Controller(
-                    self.config.name, state, options, self._placer.cluster
+                    self.config.name, state, options, self._placer.cluster, protection=protection
                 )
             return self._controller
 
@@ -131,6 +146,8 @@ class ManagedProcess:
     ) -> None:
         """`limits` are the pool's answers. Raises OSError when the process has gone."""
         config, pool = self.config, self._placer.pool
+        limit = self._protection.journal_limit
+        host_timeout = self._plan.host_timeout or PROTECTED_HOST_TIMEOUT * bool(limit)
         welcome = Message(
             "welcome",
             name=config.name,
@@ -139,7 +156,9 @@ class ManagedProcess:
             trace=trace,
             note=config.encode(),
             hears_silence=1,
-            host_timeout_ms=math.ceil(self._plan.host_timeout * 1000),
+            host_timeout_ms=math.ceil(host_timeout * 1000),
+            journal_folder=paths.state() if limit else "",
+            journal_limit=limit,
         )
         answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
         greeting = [*answers, welcome, location.connect_message(config.libraries)]
@@ -149,6 +168,7 @@ class ManagedProcess:
             self.connection.sendall(b"".join(message.encode() for message in greeting))
             if pool.partitions and location.route != Route.NONE:
                 self._placer.cluster.use(config.name, location.host)
+            self._start_protector()
             self._watch_pool()
             self._listen(vacate)
         finally:
@@ -168,6 +188,10 @@ class ManagedProcess:
                     self.hear(Notice.decode(message.note))
                 elif message.op == "silence":
                     self._investigate(message)
+                elif message.op == "lost":
+                    self._hear_of_loss(Location.decode(message.location_note))
+                elif message.op == "journal_grown":
+                    self._hear_of_growth()
                 else:
                     self._move(next(turns))
             except (CraneError, OSError) as error:
@@ -176,11 +200,31 @@ class ManagedProcess:
                 report_bug(error)
 
     def _follow(self, moved: Message, vacate: Callable[[Location], None]) -> None:
-        self.location = Location.decode(moved.note)
+        before, self.location = self.location, Location.decode(moved.note)
+        if self._protector and self.location != before:
+            self._protector.note_move()
         vacate(Location.decode(moved.left))
         self._placer.note_location(self.config, self.location)
         if controller := self._controller:
             controller.note_move()
+
+    def _hear_of_loss(self, location: Location) -> None:
+        if controller := self._start_controller():
+            controller.note_loss(location)
+
+    def _hear_of_growth(self) -> None:
+        if self._protector:
+            self._protector.wake()
+
+    def recover(self, target: Target | None, device: str, options: "Options") -> "Report":
+        """At the user's request. By default, where a replay has differed or the worker was lost."""
+        if not self._protector or not self.location:
+            raise CraneError(f"{self.config.name} is not protected.")
+        protection = self._protector.protection
+        target = target or protection.diverged_on or self.location.target
+        return protection.recover(
+            target._replace(selector=device or target.selector), options, None
+        )
 
     def _investigate(self, silence: Message) -> None:
         """In the background, since the host may be as silent as the worker."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from crane.apps import cordon
 from crane.apps.location import Notice, Route
+from crane.base.errors import CraneError
 from crane.wire.address import LOCAL, Target
 from crane.wire.transport import unix
 
@@ -44,6 +45,19 @@ class Requests:
         if wait:
             placer.choose("")
         return [(str(member), str(host)) for member, host in placer.allocations()]
+
+    def recover(
+        self, *, name: str, to: str, device: str, allows_divergence: bool, force: bool
+    ) -> dict[str, Any]:
+        from dataclasses import asdict
+
+        from crane.migrator.migration import Options
+
+        for process in self._service.processes():
+            if process.config.name == name:
+                options = Options(force=force, allows_divergence=allows_divergence)
+                return asdict(process.recover(Target.parse(to) if to else None, device, options))
+        raise CraneError(f"{name} has ended.")
 
     def checkpoint(self, *, folder: str, criu: str, leave_running: bool) -> dict[str, Any]:
         return self._supervisor.checkpoint(folder, criu, leave_running)

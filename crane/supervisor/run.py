@@ -70,7 +70,7 @@ class Supervisor:
         plan = self.plan
         if plan.start and plan.is_local:
             self.workers.check_selector(plan.start.selector)
-        if not plan.is_local or plan.is_pooled or plan.profile:
+        if not plan.is_local or plan.is_pooled or plan.profile or plan.protection.standby:
             self._get_service().prepare()
 
     def _close(self) -> None:

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 VACATE_SECONDS = 2
 """For each try at telling a worker to end, and for the last of them once the app has ended."""
-RETRY_SECONDS = 600
+MAX_RETRY_SECONDS = 60
+"""Between two tries. A host may come back after days, and its worker still hold a device."""
 
 
 def _has_hung_up(connection: socket.socket) -> bool:
@@ -50,6 +51,7 @@ class Service:
             targets=[],
             name=supervisor.name,
             pool_options=plan.pool_options,
+            protection=plan.protection,
         )
         self.placer = Placer(plan, self._config, supervisor.workers)
         self._names = names.for_processes(supervisor.name)
@@ -137,6 +139,8 @@ class Service:
 
     def _enrol(self, connection: socket.socket, request: Message) -> None:
         settings, own_variables = self._settings(connection, request)
+        # A job stays protected when it is restored from a checkpoint.
+        before = LaunchConfig.decode(request.app_note) if request.app_note else self._config
 
         def make(name: str | None) -> ManagedProcess:
             with self._changed:
@@ -147,6 +151,7 @@ class Service:
                     libraries=settings.libraries,
                     settings=settings.encode(),
                     own_variables=own_variables,
+                    protection=before.protection,
                 )
                 self._identities.add(config.identity)
                 self._processes.append(ManagedProcess(connection, config, self._plan, self.placer))
@@ -156,9 +161,7 @@ class Service:
         if not request.app_note:
             process = make(None)
         else:
-            process, location = self._supervisor.readmit(
-                LaunchConfig.decode(request.app_note), make
-            )
+            process, location = self._supervisor.readmit(before, make)
         try:
             location, limits = (
                 (location, {}) if location else self.placer.receive(process.config, request.pid)
@@ -176,9 +179,9 @@ class Service:
 
     def _vacate(self, location: Location) -> None:
         def persist() -> None:
-            deadline = time.monotonic() + RETRY_SECONDS
-            while not workers.vacate(location, VACATE_SECONDS) and time.monotonic() < deadline:
-                if self._closing.wait(1):
+            began = time.monotonic()
+            while not workers.vacate(location, VACATE_SECONDS):
+                if self._closing.wait(min(1 + (time.monotonic() - began) / 60, MAX_RETRY_SECONDS)):
                     workers.vacate(location, VACATE_SECONDS)
                     break
             with self._changed:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from enum import Enum, auto
 
 from crane.api.queries import COMMON_BITS, LEAST, LEAST_EACH, MOST, QUERIES
 from crane.apps.capabilities import Device, query_code
@@ -52,6 +53,15 @@ class BeyondLimit(DoesNotFit):
     """A refusal that starting the app in a pool would have prevented."""
 
 
+class Origin(Enum):
+    """Where the app's state comes from."""
+
+    WORKER = auto()
+    SNAPSHOT = auto()
+    RESTORE_POINT = auto()
+    """None is taken while a program has variables, so the replay sets those from the start."""
+
+
 def _describe(record: Message) -> str:
     if record.op == "create_image":
         return f"an image of {' x '.join(map(str, record.extent))} pixels"
@@ -89,9 +99,9 @@ class Fit:
         seen: list[Device],
         offered: list[Device],
         history: History,
-        suspended: bool,
+        origin: Origin,
     ) -> None:
-        self._records, self._history, self._suspended = records, history, suspended
+        self._records, self._history, self._origin = records, history, origin
         self._seen, self._offered = seen, offered
         self._kernels: dict[int, Kernel] = {}
         for query in ("DEVICE_ADDRESS_BITS", "DEVICE_ENDIAN_LITTLE"):
@@ -206,9 +216,11 @@ class Fit:
 
     def _check_build(self, build: Message) -> None:
         device = self._device(build.device)
-        if not self._suspended:
+        if self._origin == Origin.WORKER:
             programs.check_state_is_readable(build, self._seen[build.device])
-        elif programs.has_variables(build, self._seen[build.device]):
+        elif self._origin == Origin.SNAPSHOT and programs.has_variables(
+            build, self._seen[build.device]
+        ):
             # The first release did not look into binaries. A refusal now would lose the whole job.
             say("warning: an older Crane did not save this app's program-scope variables.")
         for form, recipe in programs.ingredients(build.recipe):

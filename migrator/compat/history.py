@@ -45,6 +45,7 @@ class Visit(NamedTuple):
 class History:
     def __init__(self, seen: list[Device], records: Records) -> None:
         self._seen, self._records = seen, records
+        self._has_lost_source = False
         self._source: Preflight | None = None
         self._destination: list[Device] = []
         self._learnt: dict[int, bytes] = {}
@@ -75,13 +76,18 @@ class History:
         if not seen.raw("BUFFER_LIMITS") and identity == seen.raw("DRIVER_IDENTITY"):
             self._learn_buffer_limits(source.session)
 
+    def loses_source(self) -> None:
+        """Nobody made sure that all that the programs test has been learnt."""
+        self._has_lost_source = True
+
     def _learn_buffer_limits(self, session: Session) -> None:
         """So that elsewhere the app is granted what its own driver would grant, and can return."""
         self._records.refresh()
         # One more context would take device memory from the app.
         live = (each.id for each in self._records.live.values() if each.op == "create_context")
         spare = spare_id()
-        if (context := next(live, spare)) == spare:
+        # A restore point's records may be of contexts that have been freed.
+        if (context := next(live, spare) if self._records.last_id is None else spare) == spare:
             session.call(Message("create_context", id=spare, devices=[0]))
         for index, pair in enumerate(try_buffers(session, context, self._seen)):
             self._learnt[answer_key(query_code("BUFFER_LIMITS"), index)] = pack_words(pair)
@@ -114,6 +120,8 @@ class History:
             if (alike and not known) or index in self._unanswered:
                 continue
             tested = programs.tested_macros(build for build in builds if build.device == index)
+            if self._has_lost_source and not alike:
+                self._require_known(tested, known, seen)
             if not known:
                 if not (known := self._first_compiler(index, tested)):
                     self._unanswered.add(index)
@@ -129,6 +137,17 @@ class History:
                     f"a program tests {min(tested)}, and that host's Crane is too old to keep its "
                     "meaning. Upgrade Crane there."
                 )
+
+    @staticmethod
+    def _require_known(tested: set[str], known: Compiler | None, seen: Device) -> None:
+        unknown = (
+            {n for n in tested - known.macros.keys() if not is_capability(n)} if known else tested
+        )
+        if unknown:
+            raise DoesNotFit(
+                f"a program tests {min(unknown)}, and its compiler has not been asked about that. "
+                f"Only a device like {seen.name} can take it."
+            )
 
     def _first_compiler(self, index: int, tested: set[str]) -> Compiler | None:
         """None if it cannot be asked now. An app may be suspended so, but not leave its driver."""

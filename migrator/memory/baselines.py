@@ -48,7 +48,7 @@ class _Baseline:
     """None while the executor keeps it."""
 
 
-def _differing(ours: bytes, theirs: bytearray) -> Iterator[int]:
+def differing(ours: bytes, theirs: bytes | bytearray) -> Iterator[int]:
     stride = 64 * _PRINT
     for start in range(0, len(ours), stride):
         if ours[start : start + stride] != theirs[start : start + stride]:
@@ -60,7 +60,7 @@ def _differing(ours: bytes, theirs: bytearray) -> Iterator[int]:
 def _compare_here(baseline: _Baseline, prints: bytes) -> Delta:
     assert baseline.held is not None
     delta, whole, last = Delta(), baseline.zeros[:_PRINT], baseline.zeros[_PRINT:]
-    for chunk in _differing(prints, baseline.held):
+    for chunk in differing(prints, baseline.held):
         found = prints[chunk * _PRINT : (chunk + 1) * _PRINT]
         zeros = last if chunk == baseline.chunks - 1 else whole
         delta.add(range(chunk, chunk + 1), found == zeros)

@@ -7,10 +7,12 @@ can each be the source or the sink.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from crane.apps.session import Executor, Extent, Piece
+from crane.apps.session import Executor, Extent, Piece, Session
 from crane.base.errors import CraneError
 from crane.migrator.driver_errors import driver_failure
+from crane.migrator.memory.chunks import Ranges, as_words, batches
 from crane.migrator.snapshot import SnapshotReader, SnapshotWriter
+from crane.wire.codec import CHUNK_SIZE, Message
 
 PIECE_SIZE = 4 << 20
 
@@ -47,6 +49,25 @@ def all_pieces(sizes: Mapping[int, int]) -> list[Piece]:
         for memory, size in sizes.items()
         for at in range(0, size, PIECE_SIZE)
     ]
+
+
+def pieces_of(memory: int, size: int, ranges: Ranges, limit: int = PIECE_SIZE) -> Iterator[Piece]:
+    """Of these chunks of an allocation."""
+    for batch in batches(ranges, max(1, limit // CHUNK_SIZE)):
+        runs = [word * CHUNK_SIZE for word in as_words(batch)]
+        runs[-1] = min(runs[-1], size - runs[-2])
+        yield memory, runs
+
+
+def clear(worker: Session, pieces: Iterable[Piece]) -> None:
+    requests = [
+        Message("clear", memory=memory, offset=offset, size=size)
+        for memory, runs in pieces
+        for offset, size in zip(runs[::2], runs[1::2], strict=True)
+    ]
+    for reply in worker.call_each(requests):
+        if reply.status:
+            raise driver_failure("clearing memory", reply.status)
 
 
 def _refuse_unread(memory: int, status: int) -> None:

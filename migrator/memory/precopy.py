@@ -17,6 +17,7 @@ from crane.migrator.driver_errors import (
 )
 from crane.migrator.memory.baselines import Baselines, Delta
 from crane.migrator.memory.chunks import Ranges, count_in
+from crane.migrator.memory.copy import clear, pieces_of
 from crane.migrator.memory.scanner import Scanner
 from crane.migrator.memory.transfer import Transfer
 from crane.migrator.preflight import Preflight
@@ -163,17 +164,12 @@ class PreCopy:
             )
 
     def _clear(self, differences: list[Difference]) -> None:
-        requests = [
-            Message("clear", memory=memory, offset=offset, size=size)
+        pieces = (
+            piece
             for each in differences
-            for memory, runs in self._transfer.pieces(
-                each.allocation.id, each.allocation.size, each.delta.to_clear
-            )
-            for offset, size in zip(runs[::2], runs[1::2], strict=True)
-        ]
-        for reply in self._destination.call_each(requests):
-            if reply.status:
-                raise driver_failure("clearing memory", reply.status)
+            for piece in pieces_of(each.allocation.id, each.allocation.size, each.delta.to_clear)
+        )
+        clear(self._destination, pieces)
 
     def require_clean(self) -> None:
         """For the pause, when nothing can have changed since it was sent."""

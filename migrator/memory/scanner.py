@@ -28,14 +28,22 @@ _READ_BACK_CHUNKS = 64
 
 
 class Scanner:
-    def __init__(self, records: Records, end: Preflight, key: bytes, is_source: bool) -> None:
+    def __init__(
+        self,
+        records: Records,
+        end: Preflight,
+        key: bytes,
+        is_source: bool,
+        binaries: dict[int, bytes] | None = None,
+    ) -> None:
+        """`binaries` keeps the kernel for later scanners of the same worker."""
         self._records, self._end, self._key = records, end, key
         self._session = end.session
         self._is_source = is_source
         self.compares = bool(end.devices and end.devices[0].raw("COMPARES"))
         """An executor of the first release only scans, and by lists of chunks."""
         self._methods: dict[int, str] = {}
-        self._binaries: dict[int, bytes] = {}
+        self._binaries = {} if binaries is None else binaries
 
     def prepare(self, context: int, paused: bool) -> int:
         """Returns the driver's status."""

@@ -9,13 +9,14 @@ from crane.apps.location import Route
 from crane.apps.session import Piece, Session
 from crane.base.errors import CraneError, Unreachable
 from crane.migrator.driver_errors import OUT_OF_HOST_MEMORY, short_of_memory
-from crane.migrator.memory.chunks import Ranges, as_words, batches
+from crane.migrator.memory.chunks import Ranges
 from crane.migrator.memory.copy import (
     PIECE_SIZE,
     WorkerSink,
     copy,
     from_worker,
     piece_size,
+    pieces_of,
     store_failure,
 )
 from crane.migrator.memory.stream import StreamEnd
@@ -106,10 +107,7 @@ class Transfer:
 
     def pieces(self, memory: int, size: int, ranges: Ranges) -> Iterator[Piece]:
         limit = min(PIECE_SIZE, (self._bandwidth or float("inf")) * CAPPED_BATCH_SECONDS)
-        for batch in batches(ranges, max(1, int(limit) // CHUNK_SIZE)):
-            runs = [word * CHUNK_SIZE for word in as_words(batch)]
-            runs[-1] = min(runs[-1], size - runs[-2])
-            yield memory, runs
+        return pieces_of(memory, size, ranges, int(limit))
 
     def send(self, pieces: Iterable[Piece], sent: Callable[[int], None]) -> set[int]:
         """Returns the allocations that could not be read. `sent` hears of each batch's size."""

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from crane.proxy import free_memory
 from crane.proxy.embedded import EmbeddedExecutor
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ class Requests:
     def quit(self) -> None:
         # The answer needs a moment to leave.
         threading.Timer(0.05, self._dismiss).start()
+
+    def spare_memory(self) -> int:
+        return free_memory.on_host()
 
     def warm(self, **work: Any) -> None:
         from crane.proxy.worker.warm import Warmer

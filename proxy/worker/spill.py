@@ -42,8 +42,6 @@ class Spill:
         return dict(zip(words[::2], words[1::2], strict=True))
 
     def _write(self, sizes: dict[int, int]) -> SnapshotReader:
-        """The file loses its name at once: it is of use to this process alone, and goes with it."""
-
         def copied(_: int) -> None:
             if self._executor.state().memory_wanted:
                 raise _Wanted
@@ -52,11 +50,7 @@ class Spill:
         path = Path(paths.state(), f".spill-{token.hex()}")
         with SnapshotWriter(path, Manifest("", token, sizes)) as snapshot:
             copy(from_worker(self._executor, all_pieces(sizes)), FileSink(snapshot), copied)
-            snapshot.commit()
-        try:
-            return SnapshotReader(path)
-        finally:
-            path.unlink()
+            return snapshot.commit_unnamed()
 
     def save(self) -> bool:
         if (sizes := self._begin()) is None:

@@ -7,11 +7,12 @@ import sys
 import pytest
 
 from tests.drivers import INTEL, POCL
-from tests.harness import ROOT, exclusively
+from tests.harness import ROOT, exclusively, wait_until
 from tests.harness.checkpoints import CHECKPOINTED, count, end, require_criu, restore
 from tests.harness.faults import check, switch_off
 from tests.harness.lab import App, Host
 from tests.harness.pools import wait_until_at
+from tests.harness.protection import OFTEN, order, start_replayed, survive, wait_for_restore_point
 from tests.prerequisites import require
 
 RELEASES = ["7a9224a"]
@@ -136,4 +137,17 @@ def test_its_daemon_and_its_supervisor_beside_the_present_ones(lab, release):
     lab.crane("drain", "local", "--to", last).succeeded()
     wait_until_at(app, last)
     check(app)
+    app.finish()
+
+
+def test_an_app_on_its_host_is_protected_once_it_has_left(lab, release):
+    standby = lab.serve(INTEL)
+    app = start_replayed(lab, *OFTEN, "--standby", standby, on=release.serve())
+    wait_until(lambda: lab.ps(standby), "the standby")
+    assert "too old" in app.stderr and app.listing()["protected"] is False
+    app.move(lab.serve())
+    for _ in range(2):
+        order(app, "s")
+        wait_for_restore_point(app)
+    assert survive(app) == standby.address
     app.finish()

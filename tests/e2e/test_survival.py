@@ -350,7 +350,7 @@ def test_an_app_that_ends_in_mid_move_leaves_nothing(lab, case):
 @pytest.mark.timeout(600)
 def test_a_short_soak(lab):
     INTEL.require()
-    options = ["--moves", 8, "--fault-rate", 0.5, "--apps", 3]
+    options = ["--moves", 8, "--fault-rate", 0.5, "--apps", 3, "--deaths", 20]
     with Network(lab):
         # So few moves are too few for new threads' arenas to have reached their full number.
         command = [sys.executable, ROOT / "scripts/soak", *options]

@@ -37,6 +37,7 @@ class Cluster:
         self.location = self._new_location(next(iter(self.hosts)))
         self.state = AppState(self.location, self.pool(), is_supervised=is_supervised)
         self.is_stopped = self.is_held_by_another = self.disk_is_full = False
+        self.lost_worker, self.is_waiting = None, False
         self.log = []
         self._pending = []
 
@@ -56,6 +57,19 @@ class Cluster:
         """The number of the app's host, or None while it is suspended."""
         is_suspended = self.location.route == Route.NONE
         return None if is_suspended else list(self.hosts).index(self.location.host)
+
+    @property
+    def is_lost(self):
+        return self.lost_worker == self.location.worker
+
+    def kill_worker(self):
+        if self.where is not None:
+            self.lost_worker, self.is_waiting = self.location.worker, False
+            self.post(a.Lost(self.lost_worker))
+
+    def _wait(self, _):
+        self.is_waiting = True
+        return a.Waited()
 
     def taken(self, kind):
         return [action for _, action in self.log if isinstance(action, kind)]
@@ -78,7 +92,10 @@ class Cluster:
             assert not state.running, "two tasks at once"
         if isinstance(action, a.Move | a.Suspend):
             assert not state.is_dismissed
+        if isinstance(action, a.Suspend):
+            assert not state.findings.look.status.is_recovering
         if isinstance(action, a.Move):
+            assert not action.options.allows_divergence
             assert not action.options.force and state.is_supervised
             assert all(not each.rejection and not each.current for each in action.candidates)
             is_suspended = state.findings.look.status.state == State.SUSPENDED
@@ -109,6 +126,8 @@ class Cluster:
             return a.Failed(a.Fault.NO_ANSWER)
         state = State.MOVING if self.is_held_by_another else State.RUNNING
         state = State.SUSPENDED if self.where is None else state
+        if self.is_lost:
+            state = State.WAITING if self.is_waiting else State.RECOVERING
         config = LaunchConfig("app", "", False, "shm", [], [])
         status = Status(1, state, "GPU", SIZE, config, self.location)
         return a.Looked(status, self.state.pool.members_at(self.location.host, ()))
@@ -117,6 +136,7 @@ class Cluster:
         pool, candidates = self.state.pool, []
         for number, member in enumerate(pool.members):
             candidate = Candidate(member, member.where, "GPU", current=number == self.where)
+            candidate.current &= not self.is_lost
             if self[number].deadline or not pool.affords(member):
                 candidate.rejection = "it is being drained, or too dear"
             candidates.append(candidate)
@@ -130,6 +150,8 @@ class Cluster:
         if self.is_stopped or self.is_held_by_another:
             return a.Failed(a.Fault.NO_ANSWER if self.is_stopped else a.Fault.CANCELLED)
         findings = self.state.findings
+        if self.is_lost and findings and not findings.look.status.is_recovering:
+            return a.Failed(a.Fault.CANCELLED)
         if not findings or findings.look.status.location != self.location:
             return a.Failed(a.Fault.ERROR if isinstance(task, a.Move) else a.Fault.CANCELLED)
         return None
@@ -193,6 +215,8 @@ class Cluster:
                 self.post(a.From(task, finish(task)))
             if self.now % 0.5 == 0:
                 self._notify()
+            if self.now % 1 == 0 and self.is_lost:
+                self.post(a.Lost(self.lost_worker))
             if policy.patience(self.state) is not None:
                 self.post(
                     a.From(a.Look(), a.Allocated(False))

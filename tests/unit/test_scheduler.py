@@ -2,9 +2,11 @@
 
 import pytest
 
+from crane.apps.control import Journal
 from crane.scheduler import actions as a
 from crane.scheduler import policy
 from crane.scheduler.budget import SAVE_SECONDS
+from crane.supervisor.protector import seconds_to_next
 from tests.unit.cluster import Cluster
 
 
@@ -150,3 +152,46 @@ def test_any_history_ends_on_a_device_that_is_staying(seed):
     assert len(cluster.taken(a.Move)) == moves
     cluster.post(a.Dismissed())
     assert cluster.state.is_over
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_lost_app_recovers_whatever_else_is_going_on(seed):
+    cluster = Cluster([1, 2, 3], seed)
+    for _ in range(6):
+        cluster.run(cluster.random.uniform(0, 8))
+        number = cluster.random.randrange(2)
+        cluster.drain(number, cluster.random.uniform(1, 20))
+        cluster.run(cluster.random.uniform(0, 1))
+        cluster.kill_worker()
+        cluster.run(6)
+        assert not cluster.is_lost
+        cluster.undo(number)
+
+
+def test_a_lost_app_waits_and_tries_ever_less_often():
+    cluster = Cluster([1, 2])
+    cluster[0].refuses = cluster[1].refuses = True
+    cluster.kill_worker()
+    cluster.run(100)
+    assert cluster.is_waiting and not cluster.taken(a.Suspend)
+    assert 2 <= len(cluster.taken(a.Move)) <= 6
+    cluster[1].refuses = False
+    cluster.run(100)
+    assert not cluster.is_lost and cluster.where == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "load", "fixed", "cost", "interval"),
+    [
+        (1, 0, 0, None, 2),
+        (1, 0, 0, 0.01, 10),
+        (1, 0, 0, 2, 60),
+        (1, 0, 0, 100, 600),
+        (1, 0, 0, 1000, 2000),
+        (100 << 20, 1, 0, 0.01, 0.1),
+        (100 << 20, 1, 30, 0.01, 30),
+        (4 << 30, 50, 30, 100, 0),
+    ],
+)
+def test_the_interval_between_restore_points(size, load, fixed, cost, interval):
+    assert seconds_to_next(Journal(2, 0, size, load), fixed, cost) == interval

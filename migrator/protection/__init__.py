@@ -1,0 +1,1 @@
+"""Restore points and the standby of a running app, and its recovery from them."""
