@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from crane.bench.workloads import WORKLOADS
 
-PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration", "drain")
+PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration", "drain", "protection")
 ROUTES = ("control", "default", "direct", "tcp")
 CASES = ("hot", "hot-large", "scattered", "everything", "idle")
 

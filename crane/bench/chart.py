@@ -90,7 +90,7 @@ def draw_chart(results: Results, file: Path) -> bool:
     panels: list[Callable[[Axes], None]] = [
         partial(_ratios, part, comparison)
         for part, comparison in results.comparisons.items()
-        if any(row.ratios for row in comparison.rows.values())
+        if comparison.routes[0] == NATIVE and any(row.ratios for row in comparison.rows.values())
     ]
     moves = [move for move in results.migration.moves if move.app] if results.migration else []
     if moves:

@@ -1,4 +1,4 @@
-"""Running programs on several routes in turn, and comparing each route with the native one."""
+"""Running programs on several routes in turn, and comparing each route with the first."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from crane.base.errors import CraneError
 from crane.bench.progress import Progress
-from crane.bench.routes import NATIVE, Route
+from crane.bench.routes import Route
 from crane.bench.sandbox import Finished, Sandbox
 from crane.bench.statistics import Pairs, Ratio, geometric_mean, ratio
 
@@ -91,6 +91,7 @@ def compare(
     """A route that fails on a subject is recorded, and left out of that subject from then on."""
     readings: dict[str, dict[str, list[Reading]]] = {}
     failures: dict[str, dict[str, str]] = {}
+    baseline = routes[0].name
     progress.expect(len(subjects) * len(routes) * runs)
 
     for place, subject in enumerate(subjects):
@@ -99,7 +100,7 @@ def compare(
         for run in range(runs):
             for route in order_of_round(routes, place * runs + run):
                 progress.begin(f"{subject.name}, {route.name}")
-                if failed.keys() & {NATIVE, route.name}:
+                if failed.keys() & {baseline, route.name}:
                     continue
                 job = subject.variants.get(route.name, subject)
                 try:
@@ -108,9 +109,9 @@ def compare(
                     taken[route.name].append(job.read(measure(job, route, job.command)))
                 except CraneError as error:
                     failed[route.name] = str(error)
-        if NATIVE not in failed:
-            failed = _disagreements(taken) | failed
-        if NATIVE not in failed:
+        if baseline not in failed:
+            failed = _disagreements(taken, baseline) | failed
+        if baseline not in failed:
             readings[subject.name] = {name: taken[name] for name in taken if name not in failed}
         if failed:
             failures[subject.name] = failed
@@ -118,18 +119,18 @@ def compare(
     return _tabulate([route.name for route in routes], readings, failures)
 
 
-def _disagreements(taken: Mapping[str, Sequence[Reading]]) -> dict[str, str]:
-    expected = taken[NATIVE][0].answer
+def _disagreements(taken: Mapping[str, Sequence[Reading]], baseline: str) -> dict[str, str]:
+    expected = taken[baseline][0].answer
     return {
-        route: f"it gave {reading.answer!r:.200}, where a native run gave {expected!r:.200}"
+        route: f"it gave {reading.answer!r:.200}, where a {baseline} run gave {expected!r:.200}"
         for route, readings in taken.items()
         for reading in readings
         if reading.answer != expected
     }
 
 
-def _pairs(seconds: Mapping[str, Sequence[float]], route: str) -> Pairs:
-    return list(zip(seconds[route], seconds[NATIVE], strict=True))
+def _pairs(seconds: Mapping[str, Sequence[float]], route: str, baseline: str) -> Pairs:
+    return list(zip(seconds[route], seconds[baseline], strict=True))
 
 
 def _tabulate(
@@ -137,23 +138,27 @@ def _tabulate(
     readings: Mapping[str, Mapping[str, Sequence[Reading]]],
     failures: dict[str, dict[str, str]],
 ) -> Comparison:
-    rows = {}
+    rows, baseline = {}, routes[0]
     for taken in readings.values():
-        for name in taken[NATIVE][0].seconds:
+        for name in taken[baseline][0].seconds:
             seconds = {route: [each.seconds[name] for each in taken[route]] for route in taken}
-            ratios = {route: ratio(_pairs(seconds, route)) for route in taken if route != NATIVE}
+            ratios = {
+                route: ratio(_pairs(seconds, route, baseline))
+                for route in taken
+                if route != baseline
+            }
             rows[name] = Row(seconds, ratios)
 
     summaries = {}
     for route in routes:
         if rows and all(route in row.ratios for row in rows.values()):
             worst = max((row.ratios[route].value, name) for name, row in rows.items())[1]
-            mean = geometric_mean([_pairs(row.seconds, route) for row in rows.values()])
+            mean = geometric_mean([_pairs(row.seconds, route, baseline) for row in rows.values()])
             summaries[route] = Summary(mean, rows[worst].ratios[route], worst)
 
     notes = {
         subject: {route: [each.notes for each in taken[route]] for route in taken}
         for subject, taken in readings.items()
-        if taken[NATIVE][0].notes
+        if taken[baseline][0].notes
     }
     return Comparison(routes, rows, summaries, notes, failures)

@@ -9,6 +9,7 @@ from crane.bench.drain import Drain
 from crane.bench.machine import Machine
 from crane.bench.migration import Migration
 from crane.bench.overheads import Overheads
+from crane.bench.protection import Protection
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Results:
     overheads: Overheads | None = None
     migration: Migration | None = None
     drain: Drain | None = None
+    protection: Protection | None = None
     failed_parts: dict[str, str] = field(default_factory=dict)
 
     def failures(self) -> dict[str, str]:

@@ -37,3 +37,9 @@ def open_routes(sandbox: Sandbox, device: Device, names: Collection[str]) -> lis
         daemon = sandbox.serve(device)
         routes.append(Route("tcp", over_tcp(daemon.address), server=daemon.process))
     return routes
+
+
+def protection_routes(device: Device) -> list[Route]:
+    local = [*CRANE, "run", "--device", str(device.number)]
+    options = {"default": [], "control": [], "protected": ["--protect"]}
+    return [Route(name, [*local, *words, "--"]) for name, words in options.items()]

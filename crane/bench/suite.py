@@ -14,8 +14,9 @@ from crane.bench.migration import measure_moves, plan_moves
 from crane.bench.output import check_output, present
 from crane.bench.overheads import measure_overheads
 from crane.bench.progress import Progress, progress_of
+from crane.bench.protection import measure_protection
 from crane.bench.results import Results
-from crane.bench.routes import Route, open_routes
+from crane.bench.routes import Route, open_routes, protection_routes
 from crane.bench.sandbox import Sandbox
 from crane.bench.subjects import calls_subject, workload_subject
 from crane.bench.workloads import WORKLOADS
@@ -27,7 +28,9 @@ def _chosen(options: Namespace, known: list[str]) -> list[str]:
 
 
 def _parts(options: Namespace) -> list[str]:
-    implied = ["workloads" if name in WORKLOADS else "migration" for name in options.only or ()]
+    # The protection part runs workloads too.
+    of_workloads = "protection" if "protection" in (options.part or ()) else "workloads"
+    implied = [of_workloads if name in WORKLOADS else "migration" for name in options.only or ()]
     asked = [*(options.part or ()), *implied] or PARTS
     return [part for part in PARTS if part in asked]
 
@@ -52,6 +55,10 @@ class _Suite:
         elif part == "drain":
             full = self.options.full
             results.drain = measure_drain(self.sandbox, device, self.other_device, full, progress)
+        elif part == "protection":
+            routes, measure = protection_routes(device), run_in(self.sandbox)
+            results.comparisons[part] = compare(self._workloads(), routes, runs, measure, progress)
+            results.protection = measure_protection(self.sandbox, device, self.options.full)
         elif part == "overheads":
             results.overheads = measure_overheads(self.sandbox, device, self.routes, runs, progress)
         else:

@@ -12,6 +12,7 @@ from crane.bench.comparison import Comparison
 from crane.bench.drain import Drain
 from crane.bench.migration import Migration, Move
 from crane.bench.overheads import Overheads
+from crane.bench.protection import Protection
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
 from crane.bench.statistics import Ratio
@@ -21,6 +22,7 @@ TITLES = {
     "bandwidth": "Blocking transfers",
     "workloads": "Workloads, start-up included",
     "apps": "Applications, start-up included",
+    "protection": "With --protect, as ratios to the same route without",
 }
 
 
@@ -53,16 +55,16 @@ def _table(title: str, first: str, *others: str) -> Table:
 
 
 def _comparison(part: str, comparison: Comparison) -> Table:
-    others = [route for route in comparison.routes if route != NATIVE]
-    table = _table(TITLES[part], "", NATIVE, *others)
+    baseline, *others = comparison.routes
+    table = _table(TITLES[part], "", baseline, *others)
     for name, row in comparison.rows.items():
-        seconds = median(row.seconds[NATIVE])
+        seconds = median(row.seconds[baseline])
         native = duration(seconds)
         if part == "bandwidth":
             _, amount, unit = name.split()
             native = f"{_digits(parse_size(amount + unit) / seconds / 1e9)} GB/s"
         table.add_row(name, native, *(_ratio(row.ratios.get(route)) for route in others))
-    if part in ("workloads", "apps") and comparison.summaries:
+    if part in ("workloads", "apps", "protection") and comparison.summaries:
         summaries = [comparison.summaries.get(route) for route in others]
         table.add_section()
         table.add_row(
@@ -75,7 +77,7 @@ def _comparison(part: str, comparison: Comparison) -> Table:
 
 def _call_rates(comparison: Comparison) -> Iterator[str]:
     for subject, notes in comparison.notes.items():
-        if "calls_per_second" in notes[NATIVE][0]:
+        if NATIVE in notes and "calls_per_second" in notes[NATIVE][0]:
             calls = median(note["calls_per_second"] for note in notes[NATIVE])
             blocking = median(note["blocking_per_second"] for note in notes[NATIVE])
             yield f"Natively, {subject}: {calls:,.0f} calls a second, {blocking:,.0f} blocking."
@@ -151,6 +153,18 @@ def _drain(drain: Drain) -> Table:
     return table
 
 
+def _protection(protection: Protection) -> Iterator[Table | str]:
+    title = f"Restore points of {format_size(protection.state_bytes)}"
+    table = _table(title, "rewritten", "usual gap", "longest gap", "one copy")
+    for each in protection.stalls:
+        seconds = each.usual_gap_seconds, median(each.longest_gap_seconds), each.copy_seconds
+        table.add_row(format_size(each.rewritten_bytes), *map(duration, seconds))
+    yield table
+    stall, work = protection.recovery.stall_seconds, protection.recovery.replayed_seconds
+    yield f"A recovery onto a standby took {duration(stall)}, for {duration(work)} of work."
+    yield f"A full journal adds {format_size(protection.added_rss_bytes)} to the app.\n"
+
+
 def print_tables(results: Results) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
@@ -175,5 +189,6 @@ def print_tables(results: Results) -> None:
     blocks += _overheads(results.overheads) if results.overheads else []
     blocks += _migration(results.migration) if results.migration else []
     blocks += [_drain(results.drain)] if results.drain else []
+    blocks += _protection(results.protection) if results.protection else []
     for block in blocks:
         console.print(block)

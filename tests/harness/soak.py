@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections import Counter
 
 from crane.migrator.faults import POINTS
 from tests.drivers import INTEL, POCL
@@ -13,6 +14,8 @@ from tests.harness.faults import (
     kill_alone,
     release,
     start_steady,
+    status,
+    switch_off,
     tenants,
     wait_for_state,
     within,
@@ -20,6 +23,7 @@ from tests.harness.faults import (
 from tests.harness.namespaces import Cache
 from tests.harness.pools import wait_until_at
 from tests.harness.process import kill, wait_until
+from tests.harness.protection import kill_worker, wait_until_recovered
 from tests.harness.tunnel import Tunnel
 
 LONGEST_CUT = 1
@@ -187,3 +191,34 @@ FAULTS = [
     Attempt.destination_silent,
     Attempt.drain_behind_slow_move,
 ]
+
+
+class Deaths:
+    """A protected app, whose worker is killed at random moments, and sometimes its whole host."""
+
+    def __init__(self, lab, random):
+        self.lab, self.random = lab, random
+        self.hosts = {host.address: host for host in (lab.serve(POCL), lab.serve(INTEL))}
+        self.drivers = dict(zip(self.hosts, (POCL, INTEL), strict=True))
+        options = ["--protect-every", "0.05s", "--pool", ",".join(self.hosts)]
+        self.app = start_steady(lab, *options, name="protected", mib=2)
+        self.counts = Counter()
+
+    def deal_one(self):
+        app, random = self.app, self.random
+        is_busy = random.random() < 0.5
+        if is_busy:
+            app.go_on()
+        time.sleep(random.expovariate(1 / 0.05))
+        here = status(app).location
+        if random.random() < 0.1:
+            self.counts["hosts killed"] += 1
+            switch_off(self.lab, self.hosts[here.host])
+            wait_until_recovered(app, here.worker)
+            self.hosts[here.host] = self.lab.serve(self.drivers[here.host], "--listen", here.host)
+        else:
+            self.counts["workers killed"] += 1
+            wait_until_recovered(app, kill_worker(app))
+        if is_busy:
+            app.expect_line("sound")
+        check(app)
