@@ -16,20 +16,20 @@ from crane.wire.address import Target
 FIRST_SECONDS, LEAST_SECONDS, MOST_SECONDS = 2, 10, 600
 COST_FACTOR = 30
 """By default, the interval is this many times as long as saving the last restore point took."""
-LONG_JOURNAL, LONG_JOURNAL_FACTOR = 96 << 20, 10
-"""A journal of this size is about to go to disk, and earns a restore point sooner."""
+LONG_JOURNAL = 64 << 20
+"""From here on the journal is bound for the disk, which costs the app itself time."""
 URGENT_LOAD = 50
 TICK_SECONDS, RETRY_SECONDS = 1, 5
 
 
-def seconds_to_next(journal: Journal, fixed: float, cost: float | None) -> float:
+def seconds_to_next(journal: Journal, device_bytes: int, fixed: float, cost: float | None) -> float:
     """`cost` is None before the first restore point."""
     if journal.load >= URGENT_LOAD:
         return 0
     if fixed:
         return fixed - journal.age
-    if journal.size >= LONG_JOURNAL:
-        return LONG_JOURNAL_FACTOR * (cost or 0) - journal.age
+    if journal.size >= max(LONG_JOURNAL, device_bytes):
+        return 0
     if cost is None:
         return FIRST_SECONDS - journal.age
     return max(min(COST_FACTOR * cost, MOST_SECONDS), LEAST_SECONDS, 2 * cost) - journal.age
@@ -98,7 +98,7 @@ class Protector:
         app = registry.look_up(self._name)
         if not app or not app.status or app.status.state != State.RUNNING:
             return TICK_SECONDS
-        seconds = self._seconds_to_point(app.status.journal)
+        seconds = self._seconds_to_point(app.status.journal, app.status.device_bytes)
         if seconds <= 0:
             self._points.attempt(self._take_point, self._has_ended)
         if self._options.standby:
@@ -109,12 +109,12 @@ class Protector:
     def _has_ended(self) -> bool:
         return self._is_over or not registry.look_up(self._name)
 
-    def _seconds_to_point(self, journal: Journal | None) -> float:
+    def _seconds_to_point(self, journal: Journal | None, device_bytes: int) -> float:
         if not self._options.journal_limit or (journal and not journal.size):
             return TICK_SECONDS
         if not journal or self._has_moved:
             return 0
-        return seconds_to_next(journal, self._options.interval, self._cost)
+        return seconds_to_next(journal, device_bytes, self._options.interval, self._cost)
 
     def _take_point(self) -> None:
         has_moved, self._has_moved = self._has_moved, False

@@ -188,10 +188,11 @@ def test_a_lost_app_waits_and_tries_ever_less_often():
         (1, 0, 0, 2, 60),
         (1, 0, 0, 100, 600),
         (1, 0, 0, 1000, 2000),
-        (100 << 20, 1, 0, 0.01, 0.1),
-        (100 << 20, 1, 30, 0.01, 30),
+        (100 << 20, 1, 0, 0.01, 10),
+        (1 << 30, 12, 0, 0.01, 0),
+        (1 << 30, 12, 30, 0.01, 30),
         (4 << 30, 50, 30, 100, 0),
     ],
 )
 def test_the_interval_between_restore_points(size, load, fixed, cost, interval):
-    assert seconds_to_next(Journal(2, 0, size, load), fixed, cost) == interval
+    assert seconds_to_next(Journal(2, 0, size, load), 1 << 30, fixed, cost) == interval
