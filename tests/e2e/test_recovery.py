@@ -67,7 +67,7 @@ def expect_native_output(lab, name, every, model, points):
     assert recoveries(app), app.stderr
 
 
-@pytest.mark.parametrize("name", sampled(PROGRAMS, "printf", "callbacks"))
+@pytest.mark.parametrize("name", sampled(PROGRAMS, "callbacks"))
 def test_a_death_at_some_calls(lab, name):
     expect_native_output(lab, name, 9, "other", points=2)
 

@@ -140,17 +140,23 @@ def test_a_full_disk_costs_only_the_protection(lab):
     assert app.stderr.count("unprotected") == app.stderr.count("the disk is full") == 1
 
 
-@pytest.mark.parametrize("room", sampled(["some", "none"], "some"))
-def test_frozen_memory_is_saved_as_it_was(lab, room):
-    """The app rewrites all of it while the supervisor is stopped, or else waits for it."""
-    patch = "import crane.migrator.preflight as p; p.Preflight.has_room = lambda _: False\n"
-    script = patch * (room == "none") + "import sys, crane.cli; sys.exit(crane.cli.main())"
+def start_frozen(lab, has_room):
+    """Its supervisor has stopped just after the mark."""
+    script = "import crane.migrator.preflight as p\n"
+    script += f"p.Preflight.has_room = lambda _: {has_room}\nimport crane.__main__"
     options = ["run", "--name", "app", "--protect-every", "1s"]
     command = [sys.executable, "-c", script, *options, "--", *lab.program("steady", 8, "idle")]
     app = lab.spawn(command, env={"CRANE_STOP_AT": "marked"}, kind=App)
     app.lab, app.name = lab, "app"
     app.expect_line("ready")
     assert app.stops()
+    return app
+
+
+@pytest.mark.parametrize("room", sampled(["some", "none"], "some"))
+def test_frozen_memory_is_saved_as_it_was(lab, room):
+    """The app rewrites all of it while the supervisor is stopped, or else waits for it."""
+    app = start_frozen(lab, has_room=room == "some")
     app.go_on()
     if room == "some":
         app.expect_line("sound")
@@ -185,14 +191,7 @@ def test_a_write_that_comes_while_the_reader_pins_memory_is_not_saved(lab):
 
 @pytest.mark.long
 def test_a_stopped_supervisor_does_not_stop_an_app_that_has_no_room_for_a_copy(lab):
-    script = "import sys, crane.cli, crane.migrator.preflight as p\n"
-    script += "p.Preflight.has_room = lambda _: False; sys.exit(crane.cli.main())"
-    options = ["run", "--name", "app", "--protect-every", "1s"]
-    command = [sys.executable, "-c", script, *options, "--", *lab.program("steady", 8, "idle")]
-    app = lab.spawn(command, env={"CRANE_STOP_AT": "marked"}, kind=App)
-    app.lab, app.name = lab, "app"
-    app.expect_line("ready")
-    assert app.stops()
+    app = start_frozen(lab, has_room=False)
     check(app)
     app.signal(signal.SIGCONT)
     wait_for_restore_point(app)
