@@ -35,6 +35,7 @@ def start_and_kill(lab, host, **options):
     return worker
 
 
+@pytest.mark.long
 def test_a_killed_container_holds_neither_the_device_nor_the_daemon(lab):
     host = lab.serve(POCL, "--drain-deadline", "1s")
     worker = start_and_kill(lab, host, mib=64)

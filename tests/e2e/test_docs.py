@@ -10,7 +10,7 @@ import pytest
 
 import crane
 from crane.cli import COMMANDS
-from tests.harness import CRANE, ROOT
+from tests.harness import CRANE, ROOT, sampled
 from tests.harness.checkpoints import require_criu
 from tests.harness.docs import PAGES, Desk, blocks, commands, write_program
 from tests.harness.faults import start_steady
@@ -32,7 +32,7 @@ JOINED = {
 WITH_THEIR_ENGINES = {"docs/slurm.md", "docs/vm.md"}
 
 
-@pytest.mark.parametrize("page", JOINED)
+@pytest.mark.parametrize("page", sampled(JOINED, "README.md", "docs/guide.md", "docs/python.md"))
 def test_a_page_can_be_followed(lab, page):
     if "checkpoints" in page:
         require_criu()

@@ -569,7 +569,7 @@ def for_random(examples: int) -> settings:
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("examples", sampled([15, 400], 15))
+@pytest.mark.parametrize("examples", sampled([15, 400]))
 def test_random_projects(driver: Path, examples: int) -> None:
     @for_random(examples)
     @given(projects())

@@ -117,7 +117,7 @@ def test_stop_and_copy_sends_everything_once(lab):
     app.finish()
 
 
-@pytest.mark.parametrize("mib", sampled([512, 2048], 512))
+@pytest.mark.parametrize("mib", sampled([512, 2048]))
 def test_a_copy_takes_bounded_memory(lab, mib):
     app = holding(lab, "noise", mib, options=ROUTES["zmq"], on=lab.serve())
     destination = lab.serve()

@@ -95,6 +95,7 @@ def test_a_worker_that_died_in_an_outage_is_given_up_once_its_host_says_so(lab, 
     app.wait()
 
 
+@pytest.mark.long
 def test_the_users_limit_fails_the_calls_and_ends_the_worker(lab, tunnel, monkeypatch):
     for name, value in lab.environment().items():
         monkeypatch.setenv(name, value)

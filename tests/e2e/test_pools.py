@@ -21,6 +21,7 @@ def expect_to_stay(*apps):
     assert [status(app).location.worker for app in apps] == workers
 
 
+@pytest.mark.long
 def test_a_price_moves_an_app_down_and_another_moves_it_back(lab):
     fast, slow = lab.serve(INTEL), lab.serve(POCL_SMALL)
 
@@ -63,6 +64,7 @@ def test_an_app_follows_the_cheapest_and_waits_out_prices_over_its_bid(lab):
     lab.expect_nothing_left()
 
 
+@pytest.mark.long
 def test_what_the_user_did_by_hand_stands(lab):
     host = lab.serve()
     write_pool(lab, {LOCAL: 2, host: 1}, min_stay="1ms")

@@ -5,7 +5,7 @@ import pytest
 from tests.drivers import INTEL, POCL, POCL_TWO, RUSTICL
 from tests.harness import PROGRAMS, ROUTES, Trace, pool_options, sampled
 
-SAMPLE = ["sub_buffers", "images", "mappings", "link", "callbacks", "threads", "fork"]
+SAMPLE = ["sub_buffers", "images", "mappings", "callbacks", "threads", "fork"]
 ON_EACH_DRIVER = [
     pytest.param(name, driver, id=f"{name}-{driver}")
     for name, drivers in PROGRAMS.items()

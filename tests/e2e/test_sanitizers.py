@@ -67,7 +67,7 @@ def expect_no_reports(lab):
 
 
 @pytest.mark.parametrize("route", sampled(["shm", "zmq"], "shm"))
-@pytest.mark.parametrize("name", sampled([*ON_POCL, "errors", "churn"], "errors", "user_events"))
+@pytest.mark.parametrize("name", sampled([*ON_POCL, "errors", "churn"]))
 def test_addresses_and_undefined_behaviour(lab, asan, name, route):
     driver = POCL_TWO if name == "multi_device" else POCL
     command = ["env", "ASAN_OPTIONS=detect_leaks=1", *lab.program(name)]

@@ -12,7 +12,7 @@ NEEDS_AN_ABSENT_FEATURE = re.compile(r"svm|pipe|sub_?device|native_?kernel", re.
 WHOLE = [pytest.mark.long, pytest.mark.timeout(3 * 3600)]
 
 
-@pytest.mark.parametrize("suite", sampled([PIGLIT, PYOPENCL], PYOPENCL), ids=str)
+@pytest.mark.parametrize("suite", sampled([PIGLIT, PYOPENCL]), ids=str)
 @pytest.mark.parametrize(
     ("driver", "sample"),
     [

@@ -188,7 +188,6 @@ def test_the_guide_s_pools_run(lab, slurm):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(600)
 @pytest.fixture
 def nobody(lab):
     require_criu()
@@ -196,6 +195,7 @@ def nobody(lab):
         yield
 
 
+@pytest.mark.timeout(600)
 def test_the_guide_s_batch_script_requeues_and_carries_on(lab, nobody, slurm):
     [script] = blocks("docs/slurm.md", "bash")
     (lab.folder / "job.sh").write_text(script)
