@@ -187,7 +187,6 @@ def test_the_guide_s_pools_run(lab, slurm):
         assert (result.stdout, result.stderr) == ("ready\nok\n", "")
 
 
-@pytest.mark.long
 @pytest.fixture
 def nobody(lab):
     require_criu()
@@ -195,6 +194,7 @@ def nobody(lab):
         yield
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_the_guide_s_batch_script_requeues_and_carries_on(lab, nobody, slurm):
     [script] = blocks("docs/slurm.md", "bash")
