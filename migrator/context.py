@@ -127,7 +127,9 @@ class MigrationContext:
         self.width = WidthCheck(self.records, self.seen, devices, force)
         self.destination = Preflight(session, config, devices)
         made = standby.made if standby else {}
-        replica = Replica(self.records, self.destination, fit, self.width, self.history, made)
+        replica = Replica(
+            self.records, self.destination, fit, self.width, self.history, made, self.watchdog
+        )
         return session, fit, replica
 
     def warnings(self, fit: Fit) -> list[str]:

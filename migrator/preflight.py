@@ -29,6 +29,10 @@ class Preflight:
         self.is_possible = bool(self.devices and self.devices[0].raw("SCANS_ON_HOST"))
         """An executor of the first release can only do such work itself."""
 
+    def through(self, session: Session) -> "Preflight":
+        """The same executor, by another session."""
+        return Preflight(session, self._config, self.devices)
+
     def device(self, index: int) -> Device:
         """The one that stands in for the app's device of this index."""
         return self.devices[index % len(self.devices)]

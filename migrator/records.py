@@ -22,6 +22,7 @@ class Changes(NamedTuple):
     freed: list[int]
 
 
+_PROGRAMS = ("create_context", "build", "create_function")
 _REPLAYED = ("create_buffer", "create_sub_buffer", "create_image", "create_queue", "create_sampler")
 
 
@@ -39,8 +40,9 @@ class Records:
         reply, made = self.control.call(request)
         self._serial = reply.value
         self.live.update((record.id, record) for record in made)
-        if len(self.live) != len(reply.text) // 8:
-            self.live = {id: self.live[id] for id in unpack_words(reply.text)}
+        # A record may have been retired before `last_id` was set, and so never have been sent.
+        if len(self.live) != len(reply.text) // 8 or self.last_id is not None:
+            self.live = {id: self.live[id] for id in unpack_words(reply.text) if id in self.live}
 
     def retired(self) -> set[int]:
         """Those that the app has freed."""
@@ -59,12 +61,19 @@ class Records:
         return Changes(made, sorted(self._taken - needed.keys(), reverse=True))
 
     def take_changes(self) -> Changes:
-        changes = self.changes()
-        self._taken = set(self._needed())
+        self.take(changes := self.changes())
         return changes
+
+    def take(self, changes: Changes) -> None:
+        self._taken.difference_update(changes.freed)
+        self._taken.update(record.id for record in changes.made)
 
     def everything(self) -> Changes:
         return Changes(list(self._needed().values()), [])
+
+    def programs(self) -> list[int]:
+        """Those that have been taken, with their contexts and functions."""
+        return [id for id, r in self.live.items() if r.op in _PROGRAMS and id in self._taken]
 
     def builds(self) -> list[Message]:
         return [record for record in self.live.values() if record.op == "build"]

@@ -24,6 +24,8 @@ class Progress:
     app: str = ""
     waiting_for: str = ""
     """In a suspend, what keeps the app from pausing: `kernels` or a `build`."""
+    needs_source: bool = True
+    """False while a replay could finish the move without it. To cancel could then lose the app."""
 
 
 Listener = Callable[[Progress], None]
@@ -67,6 +69,10 @@ class Report:
     dry_run: bool = False
     warnings: list[str] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
+    method: str = ""
+    """How a move sent the hot memory: `pause`, `replay`, or `replay-dropped`."""
+    longest_stall_ms: float | None = None
+    work_lost_ms: float | None = None
 
     def as_json(self) -> dict[str, Any]:
         fields = asdict(self)
@@ -77,6 +83,10 @@ class Report:
         if self.source == self.destination:
             self.source = other.source
         self.pause_ms = max(self.pause_ms, other.pause_ms)
+        if other.longest_stall_ms is not None and other.work_lost_ms is not None:
+            self.longest_stall_ms = max(self.longest_stall_ms or 0, other.longest_stall_ms)
+            self.work_lost_ms = max(self.work_lost_ms or 0, other.work_lost_ms)
+        self.method = max(self.method, other.method)
         self.total_ms += other.total_ms
         self.bytes_sent += other.bytes_sent
         self.rounds = max(self.rounds, other.rounds)

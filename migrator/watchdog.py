@@ -9,7 +9,7 @@ from functools import partial
 from crane.apps.control import Control
 from crane.apps.location import Location
 from crane.apps.session import START_SECONDS, Session
-from crane.base.errors import CraneError
+from crane.base.errors import CraneError, Unreachable
 
 BEAT_SECONDS = 0.5
 PATIENCE_SECONDS = 8
@@ -24,6 +24,9 @@ class Watchdog:
     def __init__(self, control: Control | None, patience: float = PATIENCE_SECONDS) -> None:
         self._over = threading.Event()
         self._sessions: list[Session] = []
+        self._visits: list[Session] = []
+        self._excused: list[Session] = []
+        self._trouble = ""
         self._patience = patience
         self.ready_by: float | None = None
         """While this is set, nothing is waited for beyond that time."""
@@ -38,6 +41,32 @@ class Watchdog:
 
     def stop(self) -> None:
         self._over.set()
+        for session in self._visits[:]:
+            session.interrupt(self._trouble or "the move is over.")
+
+    @contextmanager
+    def visit(self, location: Location) -> Iterator[Session]:
+        """For another thread, to a worker that is being watched. It is cut short at the end too."""
+        with Session(location, self._patience) as session:
+            self._visits.append(session)
+            try:
+                if self._trouble or self._over.is_set():
+                    session.interrupt(self._trouble or "the move is over.")
+                yield session
+            finally:
+                self._visits.remove(session)
+
+    def check(self) -> None:
+        """For a wait that uses no session."""
+        if self._trouble:
+            raise Unreachable(self._trouble)
+
+    def forget_ready_by(self) -> None:
+        self.ready_by = None
+
+    def excuse(self, location: Location) -> None:
+        """From now on, that worker's silence cuts short only the sessions that lead to it."""
+        self._excused = [each for each in self._sessions if each.location == location]
 
     def watch(self, session: Session) -> None:
         self._sessions.append(session)
@@ -60,7 +89,8 @@ class Watchdog:
                 self.interrupt(f"the driver on {session.location.host} has stopped answering.")
 
     def interrupt(self, trouble: str) -> None:
-        for session in self._sessions:
+        self._trouble = trouble
+        for session in (*self._sessions, *self._visits):
             session.interrupt(trouble)
 
     def _probe(self, session: Session) -> None:
@@ -70,7 +100,7 @@ class Watchdog:
             with Session(session.location, self._patience) as probe:
                 self._beat(lambda: probe.greet(self._patience))
         except CraneError as error:
-            self.interrupt(str(error))
+            (session if session in self._excused else self).interrupt(str(error))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The executor, loaded in this process."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from crane.wire.native import ffi, load
 
 class EmbeddedExecutor(Executor):
     """Any thread may call it. `changed` and `ask` run on the executor's own threads."""
+
+    _is_frozen = 0
 
     def __init__(
         self,
@@ -37,6 +40,12 @@ class EmbeddedExecutor(Executor):
         self.handle = self.library.worker_create(*texts, memory_limit, *self._callbacks)
         if not self.handle:
             raise CraneError("a worker cannot start: it is out of memory or of descriptors.")
+
+    def frozen(self) -> "EmbeddedExecutor":
+        """The same, whose fetches read what a migrator has had frozen."""
+        view = copy.copy(self)
+        view._is_frozen = 1
+        return view
 
     def state(self) -> Any:
         """A struct worker_state."""
@@ -64,7 +73,11 @@ class EmbeddedExecutor(Executor):
                 buffers[0] = bytearray(size)
             data = memoryview(buffers[0])[:size]
             # A piece that fails is skipped at once, while the one before is still in use.
-            if not (status := self.call(Message("fetch", memory=memory, runs=runs), data).status):
+            if not (
+                status := self.call(
+                    Message("fetch", memory=memory, runs=runs, frozen=self._is_frozen), data
+                ).status
+            ):
                 buffers.reverse()
             yield status, data
 

@@ -140,7 +140,8 @@ MESSAGES = [
     Message(110, "compare", EXECUTOR, memory=NUMBER, first=NUMBER, count=NUMBER, limit=NUMBER,
             zeros=BYTES),
     Message(111, "note_stored", EXECUTOR, memory=NUMBER, ranges=WORDS, fingerprints=BYTES),
-    Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER),
+    # If `memory` is BUNDLE, the runs are the ids and sizes of whole small allocations.
+    Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER, frozen=NUMBER),
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
     Message(65, "clear", EXECUTOR, memory=NUMBER, offset=NUMBER, size=NUMBER),
     Message(66, "probe_launch", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE,
@@ -154,7 +155,9 @@ MESSAGES = [
     Message(112, "prepare_freeze", EXECUTOR, version=NUMBER, last_id=NUMBER, host_room=NUMBER),
     Message(113, "freeze", EXECUTOR),  # replies with the version, and the frozen allocations' ids
     Message(114, "thaw", EXECUTOR, ids=WORDS),
-    # While it is on, each command waits for all earlier ones.
+    # Makes room for an allocation's copy ahead of the freeze, so that the app need not wait for it.
+    Message(116, "reserve_copy", EXECUTOR, memory=NUMBER),
+    # While it is on, each command waits for all earlier ones. It may come before `adopt`.
     Message(115, "serialise", EXECUTOR, on=NUMBER),
 
     # Between a shim and its supervisor. A note is Python's own, and the shim only keeps it.
@@ -189,17 +192,25 @@ MESSAGES = [
     Message(88, "renew", CONTROL),
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, location_note=BYTES, device=BYTES, restore_point=NUMBER,
-            restore_point_age_ns=NUMBER, journal_size=NUMBER, journal_load=NUMBER),
+            restore_point_age_ns=NUMBER, journal_size=NUMBER, journal_load=NUMBER,
+            can_follow=NUMBER),
     Message(90, "detach", CONTROL, wake=BYTES),
     Message(95, "worker_ended", CONTROL, location_note=BYTES),
     # Quiesces, marks the place in the journal and freezes the memory. It replies with a `marked`.
-    Message(120, "mark", CONTROL, deadline_ms=NUMBER, location_note=BYTES),
+    Message(120, "mark", CONTROL, deadline_ms=NUMBER, location_note=BYTES, journal_folder=BYTES,
+            journal_limit=NUMBER),
     Message(121, "marked", OTHER, number=NUMBER, last_id=NUMBER, version=NUMBER, frozen=WORDS),
     # That mark has become the restore point, so the journal before it can go.
     Message(122, "trim", CONTROL, number=NUMBER),
     # Replays the journal at the destination, which has the objects in `made`, and commits.
     Message(123, "replay", CONTROL, number=NUMBER, made=WORDS, answers=BYTES,
             allows_divergence=NUMBER),
+    # In a move: replays the journal at the destination for a while, as the app runs on. It replies
+    # with a `following`, and the ids of the objects that it has made. `last` ends the replay.
+    # A deadline says when the source will go. The replay can then take its place.
+    Message(126, "follow", CONTROL, programs=WORDS, last=NUMBER, drop=NUMBER, deadline_ms=NUMBER),
+    Message(128, "recency", CONTROL),  # replies with pairs: a usage's id, and its last launch
+    Message(127, "stalls", CONTROL),  # replies with two words: the longest, and the time held back
     Message(124, "keep_waiting", CONTROL),  # no device can take the app for now
     Message(125, "unprotect", CONTROL, reason=BYTES),
 
@@ -243,6 +254,7 @@ ENUMS = {
     # How fingerprints are taken. The first three use the kernel, and `export` replies with its
     # binary. The others hash on the host, as a CPU device does whatever it is asked.
     "scan_method": ["compile", "binary", "export", "read_back", "in_place"],
+    "following": ["behind", "caught_up", "needs_program", "dropped"],
     # Why a control request was turned down.
     "refusal": [
         "none",
@@ -270,4 +282,6 @@ LIMITS = {
     "max_scan_chunks": 1024,
     "max_differences": 16384,
     "max_fetch": 16 << 20,
+    "max_bundle": 1024,
+    "bundle": (1 << 63) - 1,  # in place of an allocation's id
 }

@@ -157,7 +157,7 @@ OWN_KEYS = {
     "PINS_MACROS": 0xC007,  # absent from a worker of the first release
     "SCANS_ON_HOST": 0xC008,  # likewise. With it come `headroom`, and a worker's `preflight`
     "COMPARES": 0xC010,  # likewise. With it come `compare`, and a scan's `ranges`
-    "FREEZES": 0xC011,  # likewise. With it come `serialise`, and a `clear` by the app
+    "FREEZES": 0xC011,  # likewise. With it come `serialise`, bundles, and the app's `clear`
     "PORTABLE_WIDTH": 0xC020,  # in a pool of unlike lock-step widths, the least
     "WITHHELD_QUERIES": 0xC021,  # the codes of those that such a pool leaves unanswered
     "NARROWER_DEVICE": 0xC022,  # the model that the app is on, if it is narrower than it was shown

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from crane.api import messages
 from crane.apps.location import LaunchConfig, Location
 from crane.base.errors import CraneError, Unreachable, printable
-from crane.wire.codec import Message, check_version, decode_all, member_name
+from crane.wire.codec import Message, check_version, decode_all, member_name, unpack_words
 from crane.wire.transport import unix
 
 ANSWER_SECONDS = 30
@@ -61,6 +61,8 @@ class Status(NamedTuple):
     config: LaunchConfig
     location: Location
     journal: Journal | None = None
+    can_follow: bool = False
+    """A shim of the first release keeps no journal, and does not time its stalls."""
 
     @property
     def is_recovering(self) -> bool:
@@ -188,6 +190,7 @@ class Control:
             LaunchConfig.decode(state.app_note),
             Location.decode(state.location_note),
             journal if journal.restore_point else None,
+            bool(state.can_follow),
         )
 
     def answers(self) -> dict[int, bytes]:
@@ -213,6 +216,14 @@ class Control:
     def pace(self, throttle: int = 0, hold_builds: bool = False) -> None:
         """Keeps the app's work in flight short, and has it rest for a percentage of the time."""
         self.call(Message("pace", shallow=1, throttle=throttle, hold_builds=int(hold_builds)))
+
+    def stop_pacing(self) -> None:
+        self.call(Message("pace"))
+
+    def wait_longer(self, seconds: float) -> None:
+        """For every later answer. An app's call to a silent worker may hold the shim's lock."""
+        self._timeout += seconds
+        self._socket.settimeout(self._timeout)
 
     @property
     def pause_left(self) -> float:
@@ -248,10 +259,14 @@ class Control:
         """The length of the pause in seconds, or zero if the commit has only been prepared."""
         return float(self.collect()[0].value / 1e9)
 
-    def mark(self, location: Location, quiesce_seconds: float) -> Message:
-        """Has the worker at that location freeze the app's memory. Returns the `marked`."""
+    def mark(self, location: Location, quiesce_seconds: float, **journal: Any) -> Message:
+        """Has the worker at that location freeze the app's memory. Returns the `marked`.
+
+        A move also says where the journal goes, and its limit."""
         milliseconds = round(quiesce_seconds * 1000)
-        request = Message("mark", deadline_ms=milliseconds, location_note=location.encode())
+        request = Message(
+            "mark", deadline_ms=milliseconds, location_note=location.encode(), **journal
+        )
         (marked,) = decode_all(self._call_slowly(request, self._timeout + quiesce_seconds).text)
         return marked
 
@@ -268,3 +283,24 @@ class Control:
         )
         self._has_begun_commit = True
         return str(self._call_slowly(request, None).text.decode())
+
+    def follow(
+        self, programs: list[int], last: bool, drop: bool, deadline: float | None
+    ) -> tuple[str, tuple[int, ...]]:
+        """How far the destination's replay has come, and the objects that it has made."""
+        left = max(1, round((deadline - time.monotonic()) * 1000)) if deadline else 0
+        request = Message(
+            "follow", programs=programs, last=int(last), drop=int(drop), deadline_ms=left
+        )
+        reply, _ = self.call(request)
+        return member_name("following", reply.value), unpack_words(reply.text)
+
+    def recency(self) -> dict[int, int]:
+        """For the `usage` records: a number that is the higher the later the last such launch."""
+        words = unpack_words(self.call(Message("recency"))[0].text)
+        return dict(zip(words[::2], words[1::2], strict=True))
+
+    def stalls(self) -> tuple[float, float]:
+        """After a commit: the longest, and the time that the app was held back in all."""
+        longest, held = unpack_words(self.call(Message("stalls"))[0].text)
+        return longest / 1e9, held / 1e9

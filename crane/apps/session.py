@@ -20,6 +20,7 @@ START_SECONDS = 60
 """Long enough for a new worker to load its drivers on a busy machine."""
 GREETING_SECONDS = 1
 """A worker that takes longer to answer a hello may have died."""
+STREAM_BATCH = 1024
 
 
 class Reply(NamedTuple):
@@ -32,6 +33,8 @@ class Reply(NamedTuple):
 Data = bytes | memoryview
 Piece = tuple[int, list[int]]
 """An allocation and runs in it, which are offsets and sizes by turns."""
+BUNDLE = messages.LIMITS["bundle"]
+"""In place of the allocation: the runs are the ids and sizes of whole small ones."""
 
 
 class Extent(NamedTuple):
@@ -142,6 +145,7 @@ class Session(Executor):
         self._wire = load("wire")
         self._body = ffi.new("struct bytes *")
         self._closing = threading.Lock()
+        self._has_failed = False
         self._trouble = f"the worker on {location.host} has ended."
         self._channel = _connect(location, timeout)
         if not self._channel:
@@ -186,7 +190,9 @@ class Session(Executor):
             raise _ended(self.location)
 
     def post(self, message: Message) -> None:
-        packet = message.encode(tag=1)
+        self._send(message.encode(tag=1))
+
+    def _send(self, packet: bytes) -> None:
         self.waiting_since = time.monotonic()
         if not self._wire.blocking_send(self._channel, packet, len(packet), False):
             raise self._broken()
@@ -214,6 +220,8 @@ class Session(Executor):
             message = Message.decode(ffi.buffer(self._body.data, self._body.size))
             if message.op == "answer":
                 answers[message.key] = message.value
+            elif message.op == "failed":
+                self._has_failed = True
             elif message.op == "reply":
                 self.waiting_since = float("inf")
                 return Reply(message.status, message.value, message.text, answers)
@@ -239,6 +247,16 @@ class Session(Executor):
             waiting += 1
         for _ in range(waiting):
             yield self.collect()
+
+    def stream(self, requests: Sequence[Message]) -> bool:
+        """Asks for no replies, which is several times as fast. Returns whether all succeeded."""
+        self._has_failed = False
+        for at in range(0, len(requests), STREAM_BATCH):
+            self._send(b"".join(each.encode() for each in requests[at : at + STREAM_BATCH]))
+            if at % (8 * STREAM_BATCH) == 0:  # Or the failures could fill the channel.
+                self.call(Message("release"))
+        self.call(Message("release"))
+        return not self._has_failed
 
     def fetch_each(self, pieces: Iterable[Piece]) -> Iterator[tuple[int, Data]]:
         fetches = (Message("fetch", memory=memory, runs=runs) for memory, runs in pieces)

@@ -1,27 +1,23 @@
 """What Crane costs apart from a program's work: start-up, idling, memory and a distant link."""
 
-import random
-import socket
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from statistics import median
 
 import psutil
 
-from crane.base.errors import CraneError
 from crane.bench.comparison import order_of_round
 from crane.bench.devices import Device
+from crane.bench.distance import serve_through_relays
 from crane.bench.progress import Progress
 from crane.bench.routes import Route, over_tcp
-from crane.bench.sandbox import Sandbox, cpu_seconds, module_command
+from crane.bench.sandbox import Sandbox, cpu_seconds
 from crane.bench.statistics import Ratio, ratio
 from crane.bench.subjects import calls_command, report_of
 
 IDLE_SECONDS = 2
 DELAY_SECONDS = 0.001
-WORKER_PORTS = 8
 
 
 @dataclass(frozen=True)
@@ -86,29 +82,10 @@ def _idle(sandbox: Sandbox, route: Route) -> tuple[float, int]:
     return used / IDLE_SECONDS, rss
 
 
-def _free_ports(count: int) -> range:
-    for _ in range(100):
-        # Below the ports that the kernel hands out, so that they stay free.
-        first = random.randrange(20000, 32000)
-        ports = range(first, first + count)
-        with suppress(OSError), ExitStack() as held:
-            for port in ports:
-                held.enter_context(socket.create_server(("127.0.0.1", port)))
-            return ports
-    raise CraneError(f"cannot find {count} free ports in a row on loopback")
-
-
 def _latency(sandbox: Sandbox, device: Device, runs: int, progress: Progress) -> Latency:
-    # An app reaches its worker at the address by which it reached the daemon, so relaying the same
-    # ports on another loopback address catches all of its traffic.
     relays = {0.0: "127.0.0.2", DELAY_SECONDS: "127.0.0.3"}
     seconds: dict[float, list[float]] = {delay: [] for delay in relays}
-    ports = _free_ports(WORKER_PORTS)
-    daemon = sandbox.serve(device, ["--worker-ports", f"{ports[0]}-{ports[-1]}"])
-    with daemon.process, ExitStack() as running:
-        for delay, address in relays.items():
-            command = module_command("crane.bench.relay", address, delay, daemon.port, *ports)
-            running.enter_context(sandbox.start(command)).read_line()
+    with serve_through_relays(sandbox, device, relays) as daemon:
         for run in range(runs):
             for delay in order_of_round(list(relays), run):
                 progress.begin(f"a link with {delay * 1000:g} ms of delay")

@@ -89,13 +89,23 @@ def describe(verb: str, name: str, report: Report) -> str:
     if report.path == "file":
         return f"{verb} {name} {way}: {size} in {total}."
     notes = [f"{report.rounds} round{'s' * (report.rounds != 1)}", report.path]
+    notes += {
+        "replay": ["with a replay"],
+        "replay-dropped": ["after a replay that was dropped"],
+    }.get(report.method, [])
     notes += ["compressed"] * report.compressed
     notes += [f"throttled up to {report.throttle}%"] * bool(report.throttle)
     phases = ", ".join(
         f"{_PHASE_LABELS.get(phase, phase)} {format_duration(ms / 1e3)}"
         for phase, ms in report.phases_ms.items()
     )
+    noticed = ""
+    if report.longest_stall_ms and report.work_lost_ms is not None:
+        stall, lost = (
+            format_duration(ms / 1e3) for ms in (report.longest_stall_ms, report.work_lost_ms)
+        )
+        noticed = f"Its longest stall was {stall}, and it was held back for {lost} in all.\n"
     return (
-        f"{verb} {name} {way}, with a pause of {pause}.\n"
+        f"{verb} {name} {way}, with a pause of {pause}.\n{noticed}"
         f"Sent {size} ({', '.join(notes)}) in {total}: {phases}."
     )

@@ -11,7 +11,8 @@ from crane.apps.supervisor import supervisor_at
 from crane.base.errors import CraneError, UsageError
 from crane.base.units import as_duration, as_rate
 from crane.migrator import suspend as suspension
-from crane.migrator.migration import Options, move
+from crane.migrator.migration import move
+from crane.migrator.options import Options
 from crane.migrator.report import Listener, Report
 from crane.scheduler import placement
 from crane.scheduler.pools.pool import PoolOptions

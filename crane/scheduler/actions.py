@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from crane.apps.control import Status
 from crane.apps.location import Location, Notice
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.migrator.report import Progress, Report
 from crane.scheduler.candidates import Candidate
 from crane.scheduler.pools.pool import Member, Pool

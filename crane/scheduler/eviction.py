@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from crane.apps.location import Location, Notice
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.scheduler.budget import Budget
 
 REPLAN_SECONDS = 2

@@ -16,7 +16,8 @@ from crane.base import paths
 from crane.base.errors import CraneError, DoesNotFit, UsageError
 from crane.migrator import suspend
 from crane.migrator.context import Cancelled
-from crane.migrator.migration import Options, move
+from crane.migrator.migration import move
+from crane.migrator.options import Options
 from crane.migrator.report import Choice, Listener, Report
 from crane.scheduler.candidates import Candidate, Inventory
 from crane.scheduler.pools import local_devices

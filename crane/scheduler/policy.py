@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from crane.apps.control import State
 from crane.apps.location import ProtectionOptions
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.migrator.report import OBSTACLES
 from crane.scheduler import actions as a
 from crane.scheduler.budget import STALL_SECONDS
@@ -88,7 +88,7 @@ def _look(state: AppState, now: float) -> a.Look:
 def _review(state: AppState, running: Running, now: float) -> a.Action | None:
     """Whether the controller's own move or suspend still suits."""
     progress, eviction, is_move = running.progress, state.eviction, isinstance(running.task, a.Move)
-    if progress.phase == "commit":
+    if progress.phase == "commit" or (not progress.needs_source and running.cancelled_at is None):
         return None
     if running.cancelled_at is not None:
         return a.Abandon() if is_move and now > running.cancelled_at + TICK_SECONDS else None

@@ -17,7 +17,7 @@ from crane.criu.manifest import Manifest
 from crane.criu.store import snapshot_in
 from crane.criu.tree import Tree
 from crane.migrator import suspend, workers
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.scheduler import placement
 from crane.scheduler.pools.pool import Member
 from crane.supervisor.process import ManagedProcess

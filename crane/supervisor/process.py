@@ -22,7 +22,7 @@ from crane.wire.transport import unix
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from crane.migrator.migration import Options
+    from crane.migrator.options import Options
     from crane.migrator.report import Report
     from crane.scheduler.controller import Controller
     from crane.supervisor.protector import Protector
@@ -238,7 +238,8 @@ class ManagedProcess:
 
     def _move(self, target: Target) -> None:
         from crane.apps import registry
-        from crane.migrator.migration import Options, move
+        from crane.migrator.migration import move
+        from crane.migrator.options import Options
 
         try:
             # The app is waiting anyway, so nothing is gained by doing things ahead.

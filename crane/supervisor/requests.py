@@ -51,7 +51,7 @@ class Requests:
     ) -> dict[str, Any]:
         from dataclasses import asdict
 
-        from crane.migrator.migration import Options
+        from crane.migrator.options import Options
 
         for process in self._service.processes():
             if process.config.name == name:

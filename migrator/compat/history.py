@@ -5,6 +5,7 @@ The shim keeps it among its devices' answers, from the commit of one move to the
 
 import hashlib
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 from crane.api import queries
@@ -102,6 +103,11 @@ class History:
             room, promised = (each.number("DEVICE_LOCAL_MEM_SIZE") for each in (device, seen))
             limit = room if device.is_pocl and room < promised else 0
             self._learnt[answer_key(query_code("LOCAL_MEMORY_LIMIT"), index)] = pack_words([limit])
+
+    def stays_on_its_model(self) -> bool:
+        assert self._source
+        pairs = zip(self._source.devices, cycle(self._destination))
+        return all(_compiles_alike(source, destination) for source, destination in pairs)
 
     def visit_to(self, device: Device) -> Visit:
         return self._visits.get(_model(device), Visit(0, {}))

@@ -4,9 +4,11 @@ The source's executor keeps a baseline next to its device, and replies with the 
 The migrator keeps it instead if it is short, or if the executor is too old or has no room for it.
 """
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from crane.api.messages import LIMITS
 from crane.apps.session import Reply, Session
@@ -33,6 +35,22 @@ class Delta:
     to_clear: list[range] = field(default_factory=list)
     prints: bytearray = field(default_factory=bytearray)
     """The source's fingerprints of `ranges`."""
+
+    def prints_by_chunk(self) -> Iterator[tuple[int, bytes]]:
+        prints = bytes(self.prints)
+        for index, chunk in enumerate(chain(*self.ranges)):
+            yield chunk, prints[index * _PRINT : (index + 1) * _PRINT]
+
+    def unchanged_since(self, earlier: "Delta") -> "Delta":
+        """The part that differs just as it did then."""
+        if (self.ranges, self.prints) == (earlier.ranges, earlier.prints):
+            return self
+        before, zeros, part = dict(earlier.prints_by_chunk()), {*chain(*self.to_clear)}, Delta()
+        for chunk, found in self.prints_by_chunk():
+            if before.get(chunk) == found:
+                part.add(range(chunk, chunk + 1), chunk in zeros)
+                part.prints += found
+        return part
 
     def add(self, chunks: range, are_zeros: bool) -> None:
         extend(self.ranges, chunks)
@@ -92,6 +110,20 @@ class Baselines:
             if baseline.chunks < SHORT or not self._source.compares:
                 baseline.held = bytearray(zeros[:_PRINT] * (baseline.chunks - 1) + zeros[_PRINT:])
 
+    def add_unknown(self, chunks: Mapping[int, int]) -> None:
+        """For allocations that a replay has made. No chunk of theirs is taken for zeros."""
+        for memory, count in chunks.items():
+            self._baselines[memory] = _Baseline(count, os.urandom(2 * _PRINT))
+        self._take_over(chunks)
+
+    def reread(self, memories: Iterable[int]) -> None:
+        """The destination has changed these by itself."""
+        wanted = [(id, [range(self._baselines[id].chunks)]) for id in memories]
+        for (memory, ranges), prints in zip(
+            wanted, self._destination.scan_all(wanted).values(), strict=True
+        ):
+            self.note(memory, ranges, prints)
+
     def drop(self, memory: int) -> None:
         self._baselines.pop(memory, None)
         self._notes = [note for note in self._notes if note.memory != memory]
@@ -123,7 +155,7 @@ class Baselines:
         """The executor's copy is not to be trusted any more, and the destination knows."""
         wanted = [(id, [range(self._baselines[id].chunks)]) for id in memories]
         for memory, prints in self._destination.scan_all(wanted).items():
-            debug(f"the source cannot keep the fingerprints of the allocation {memory}")
+            debug(f"the migrator keeps the fingerprints of the allocation {memory}")
             self._baselines[memory].held = bytearray(prints)
 
     def compare(self, memories: Sequence[int], paused: bool) -> dict[int, Delta]:

@@ -35,3 +35,9 @@ def batches(ranges: Ranges, limit: int) -> Iterator[list[range]]:
                 batch, room = [], limit
     if batch:
         yield batch
+
+
+def gaps(ranges: Ranges, count: int) -> list[range]:
+    """The chunks below `count` that are in none of these."""
+    starts, stops = [0, *(each.stop for each in ranges)], [*(each.start for each in ranges), count]
+    return [gap for gap in map(range, starts, stops) if gap]

@@ -5,13 +5,14 @@ only fingerprints cross the bus. Where it is not safe to give the device that ke
 read back and hashed on the host, which is slower and gives the same bits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from crane.api.messages import LIMITS
 from crane.apps.location import Route
 from crane.base.errors import CraneError
 from crane.base.log import debug
+from crane.migrator.builder import warm
 from crane.migrator.driver_errors import (
     OUT_OF_HOST_MEMORY,
     short_of_memory,
@@ -19,7 +20,6 @@ from crane.migrator.driver_errors import (
 from crane.migrator.memory.chunks import Ranges, as_words, batches
 from crane.migrator.preflight import Preflight
 from crane.migrator.records import Records
-from crane.migrator.replica import warm
 from crane.proxy.disposable import CONTEXT
 from crane.wire.codec import Message, member, member_name
 
@@ -44,6 +44,16 @@ class Scanner:
         """An executor of the first release only scans, and by lists of chunks."""
         self._methods: dict[int, str] = {}
         self._binaries = {} if binaries is None else binaries
+
+    def for_visitor(self, visitor: Preflight, contexts: Iterable[int]) -> "Scanner":
+        """One with the same key, for another session of the same worker."""
+        scanner = Scanner(self._records, visitor, self._key, self._is_source, self._binaries)
+        scanner.prepare_each(contexts)
+        return scanner
+
+    def prepare_each(self, contexts: Iterable[int]) -> None:
+        for context in (contexts & self._records.live.keys()) - self._methods.keys():
+            self.prepare(context, paused=False)
 
     def prepare(self, context: int, paused: bool) -> int:
         """Returns the driver's status."""

@@ -16,6 +16,7 @@ from contextlib import closing, suppress
 from itertools import cycle
 from typing import Any, TypeVar
 
+from crane.api.messages import LIMITS
 from crane.apps.session import Data, Executor, Extent, Piece
 from crane.base import paths
 from crane.base.errors import CraneError
@@ -75,7 +76,7 @@ def _from_stream(stream: socket.socket, buffers: Iterator[memoryview]) -> Iterat
         memory, words, size = _HEADER.unpack(header)
         if not memory:
             return
-        if size > PIECE_SIZE or words > 2 * PIECE_SIZE // CHUNK_SIZE:
+        if size > PIECE_SIZE or words > 2 * LIMITS["max_bundle"]:
             raise ConnectionResetError("a piece is over the limit of its size")
         runs, data = bytearray(8 * words), next(buffers)[:size]
         unix.receive_into(stream, memoryview(runs))
@@ -207,11 +208,15 @@ class StreamEnd:
             # The caller may go on to close the session that this is using.
             reading.exception()
 
-    def push(self, *, pieces: list[Piece], compress: bool) -> dict[str, Any]:
+    def push(self, *, pieces: list[Piece], compress: bool, frozen: bool = False) -> dict[str, Any]:
+        assert not frozen, "an executor inside an app has no journal"
+        return self.push_from(self._executor, pieces, compress)
+
+    def push_from(self, executor: Executor, pieces: list[Piece], compress: bool) -> dict[str, Any]:
         """Returns once all is stored. The app may have freed an allocation: those are `unread`."""
         sink = _StreamSink(self._connected())
         unread: list[int] = []
-        source = from_worker(self._executor, pieces, lambda memory, _: unread.append(memory))
+        source = from_worker(executor, pieces, lambda memory, _: unread.append(memory))
         with closing(self._read_ahead(map(_compress, source) if compress else source)) as extents:
             sent = copy(extents, sink)
         return {"sent": sent, "unread": unread, "status": sink.status}

@@ -1,12 +1,13 @@
 """Drives the copy loop between two workers: chooses the path, paces the batches and measures."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from crane.api.messages import LIMITS
 from crane.apps.interfaces import StreamInterface
 from crane.apps.location import Route
-from crane.apps.session import Piece, Session
+from crane.apps.session import BUNDLE, Piece, Session
 from crane.base.errors import CraneError, Unreachable
 from crane.migrator.driver_errors import OUT_OF_HOST_MEMORY, short_of_memory
 from crane.migrator.memory.chunks import Ranges
@@ -105,24 +106,44 @@ class Transfer:
             self._sender = sender
             return
 
-    def pieces(self, memory: int, size: int, ranges: Ranges) -> Iterator[Piece]:
-        limit = min(PIECE_SIZE, (self._bandwidth or float("inf")) * CAPPED_BATCH_SECONDS)
-        return pieces_of(memory, size, ranges, int(limit))
+    def _piece_size(self) -> int:
+        return int(min(PIECE_SIZE, (self._bandwidth or float("inf")) * CAPPED_BATCH_SECONDS))
 
-    def send(self, pieces: Iterable[Piece], sent: Callable[[int], None]) -> set[int]:
-        """Returns the allocations that could not be read. `sent` hears of each batch's size."""
+    def pieces(self, memory: int, size: int, ranges: Ranges) -> Iterator[Piece]:
+        return pieces_of(memory, size, ranges, self._piece_size())
+
+    def bundles(self, sizes: Mapping[int, int]) -> Iterator[Piece]:
+        """Of whole small allocations, which must be of one context."""
+        runs: list[int] = []
+        total, limit = 0, self._piece_size()
+        for memory, size in sizes.items():
+            if runs and (total + size > limit or len(runs) == 2 * LIMITS["max_bundle"]):
+                yield BUNDLE, runs
+                runs, total = [], 0
+            runs += memory, size
+            total += size
+        if runs:
+            yield BUNDLE, runs
+
+    def send(
+        self, pieces: Iterable[Piece], sent: Callable[[int], None], frozen: Session | None = None
+    ) -> set[int]:
+        """Returns the allocations that could not be read. `sent` hears of each batch's size.
+
+        `frozen` is the source's session that has had them frozen.
+        """
         unread: set[int] = set()
         batch: list[Piece] = []
         size = 0
         for piece in pieces:
             if batch and (size >= self._batch_size() or len(batch) == 4096):
-                unread.update(self._send_batch(batch, size))
+                unread.update(self._send_batch(batch, size, frozen))
                 sent(size)
                 batch, size = [], 0
             batch.append(piece)
             size += piece_size(piece)
         if batch:
-            unread.update(self._send_batch(batch, size))
+            unread.update(self._send_batch(batch, size, frozen))
             sent(size)
         return unread
 
@@ -131,14 +152,16 @@ class Transfer:
             return min(max(self.rate, self._bandwidth) * CAPPED_BATCH_SECONDS, 64 * PIECE_SIZE)
         return max(self.rate * BATCH_SECONDS, 2 * PIECE_SIZE)
 
-    def _send_batch(self, batch: list[Piece], size: int) -> list[int]:
+    def _send_batch(self, batch: list[Piece], size: int, frozen: Session | None) -> list[int]:
         started = time.monotonic()
         compress = self._compression.wanted()
+        # A worker of the first release takes no such argument.
+        more = {"frozen": True} if frozen else {}
         try:
             outcome = (
-                self._sender.push(pieces=batch, compress=compress)
+                self._sender.push(pieces=batch, compress=compress, **more)
                 if self._sender
-                else self._relay(batch)
+                else self._relay(frozen or self._source, batch)
             )
         except Unreachable:
             raise
@@ -161,7 +184,7 @@ class Transfer:
         unread: list[int] = outcome["unread"]
         return unread
 
-    def _relay(self, batch: list[Piece]) -> dict[str, Any]:
+    def _relay(self, source: Session, batch: list[Piece]) -> dict[str, Any]:
         unread = []
 
         def skip(memory: int, status: int) -> None:
@@ -169,5 +192,5 @@ class Transfer:
                 raise short_of_memory(self._source.location.host)
             unread.append(memory)
 
-        sent = copy(from_worker(self._source, batch, skip), WorkerSink(self._destination))
+        sent = copy(from_worker(source, batch, skip), WorkerSink(self._destination))
         return {"sent": sent, "unread": unread, "status": 0}

@@ -13,7 +13,7 @@ from crane.migrator import faults
 from crane.migrator.memory.baselines import differing
 from crane.migrator.memory.chunks import Ranges, extend
 from crane.migrator.memory.copy import FileSink, copy, from_worker, pieces_of
-from crane.migrator.memory.precopy import SMALL
+from crane.migrator.memory.precopy import SMALL, versions_at
 from crane.migrator.memory.scanner import Scanner
 from crane.migrator.preflight import Preflight
 from crane.migrator.protection.restore_point import Contents, RestorePoint
@@ -79,9 +79,18 @@ class Capture:
         session.call(
             Message("prepare_freeze", version=base.version, last_id=base.last_id, host_room=room)
         )
+        self._reserve_copies(base.version)
         marked = self._mark(status, quiesce_seconds)
         self._prepare_scans(is_frozen=True)
         return marked
+
+    def _reserve_copies(self, version: int) -> None:
+        """For those that the app is likely to write again while they are frozen."""
+        session = self._source.session
+        for memory, written in versions_at(session).items():
+            changed = self._previous.changed.get(memory)
+            if changed and written > version and self._previous.allocations[memory].size > SMALL:
+                session.call(Message("reserve_copy", memory=memory))
 
     def _mark(self, status: Status, quiesce_seconds: float) -> Message:
         """An app may build one program after another, with only moments between them."""

@@ -26,7 +26,7 @@ from crane.migrator.compat.history import History
 from crane.migrator.compat.width import WidthCheck
 from crane.migrator.context import QUIESCE_SECONDS
 from crane.migrator.memory.scanner import Scanner
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.migrator.preemption import is_draining, preempt
 from crane.migrator.preflight import Preflight
 from crane.migrator.protection import recovery
@@ -197,7 +197,7 @@ class Protection:
         recovery.load(self._point, standby.loaded, records, replica, standby.session)
         is_new, standby.loaded = not standby.loaded, self._point.number
         if is_new or any(record.op == "usage" for record in changes.made):
-            replica.warm(WARM_SECONDS)
+            replica.builder.warm(WARM_SECONDS)
 
     @contextmanager
     def lent_standby(self, patience: float) -> Iterator[Standby | None]:

@@ -6,7 +6,7 @@ from crane.base.errors import CraneError, DoesNotFit
 from crane.migrator import faults
 from crane.migrator.context import Cancelled, migration_context
 from crane.migrator.memory.copy import WorkerSink, clear, copy, pieces_of
-from crane.migrator.migration import Options
+from crane.migrator.options import Options
 from crane.migrator.protection.restore_point import RestorePoint
 from crane.migrator.records import Records
 from crane.migrator.replica import Replica

@@ -91,13 +91,6 @@ static void poll_client(struct client *client)
     pthread_mutex_unlock(&executor->lock);
 }
 
-static void set_owner(struct executor *executor, struct client *owner)
-{
-    pthread_mutex_lock(&executor->owner_lock);
-    executor->owner = owner;
-    pthread_mutex_unlock(&executor->owner_lock);
-}
-
 void client_leave(struct client *client)
 {
     struct executor *executor = client->executor;
@@ -106,7 +99,7 @@ void client_leave(struct client *client)
     drop_scanners(executor, client, NULL);
     freeze_drop(executor, client);
     if (client->owns)
-        set_owner(executor, NULL);
+        executor_set_owner(executor, NULL);
     pthread_mutex_unlock(&executor->lock);
 }
 
@@ -124,15 +117,18 @@ struct job *run_hello(struct client *client, const struct message *message)
 struct job *run_adopt(struct client *client, const struct message *message)
 {
     struct executor *executor = client->executor;
-    cl_int status = executor->adopted          ? CL_INVALID_OPERATION
+    bool is_taken = executor->adopted || (executor->owner && !client->owns);
+    cl_int status = is_taken                   ? CL_INVALID_OPERATION
                     : executor->selected_count ? exercise_queues(executor)
                                                : CL_DEVICE_NOT_FOUND;
     if (!status) {
         discard_output();
+        abandon_incoming(client);
+        executor->serial.is_on = false;
         executor->adopted = client->owns = true;
         for (size_t i = 0; i < executor->selected_count; i++)
             client->discrete |= is_discrete(executor->selected[i]);
-        set_owner(executor, client);
+        executor_set_owner(executor, client);
         /* A request from before now has reached nobody, and would hide the next. */
         executor->sweep_wanted = false;
     }
@@ -182,7 +178,7 @@ static void destroy(struct executor *executor)
 {
     server_stop_listening(executor);
     pthread_mutex_lock(&executor->lock);
-    set_owner(executor, NULL);
+    executor_set_owner(executor, NULL);
     release_all_objects(executor);
     executor->selected_count = 0;
     pthread_mutex_unlock(&executor->lock);

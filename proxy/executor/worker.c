@@ -134,14 +134,16 @@ static void collect(struct client *client, const struct message *message, enum u
 EXPORTED bool worker_call(struct executor *executor, const char *packet, size_t size, void *bulk,
                           size_t bulk_size, struct buffer *replies)
 {
-    struct caller caller = {{executor, collect, .greeted = true}, replies};
+    struct caller caller = {{executor, collect, .greeted = true, .is_worker = true}, replies};
     struct message message;
     if (!packet_take(&(struct bytes){packet, size}, &message))
         return false;
-    if (message.op == OP_FETCH)
+    if (message.op == OP_FETCH) {
         message.fetch.into = bulk;
-    else if (message.op == OP_STORE)
+        caller.client.reads_frozen = message.fetch.frozen;
+    } else if (message.op == OP_STORE) {
         message.store.bytes = (struct bytes){bulk, bulk_size};
+    }
     struct job *job = executor_api.run(&caller.client, &message);
     if (job) {
         executor_api.wait_job(job);

@@ -54,8 +54,11 @@ class Requests:
     def dial(self, *, address: str, invitation: dict[str, Any]) -> None:
         self._end().dial(address=address, invitation=invitation)
 
-    def push(self, *, pieces: list[tuple[int, list[int]]], compress: bool) -> dict[str, Any]:
-        return self._end().push(pieces=pieces, compress=compress)
+    def push(
+        self, *, pieces: list[tuple[int, list[int]]], compress: bool, frozen: bool = False
+    ) -> dict[str, Any]:
+        source = self._executor.frozen() if frozen else self._executor
+        return self._end().push_from(source, pieces, compress)
 
     def receive(self) -> None:
         self._end().receive()

@@ -6,9 +6,11 @@ POCL_BINARY_SPECIALIZE_WG when asked for a binary, but reads that variable once.
 do the work, and the worker finds it in the cache that they share.
 """
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from crane.api.messages import LIMITS
 from crane.apps.capabilities import split_devices
@@ -18,6 +20,7 @@ from crane.wire.codec import Message, decode_all, unpack_words
 
 PATIENCE_SECONDS = 30
 """Warming only shortens a stall, so it is not worth holding a move up for longer."""
+MAX_HELPERS = 4
 _SMALL_GRID = 65535
 
 
@@ -51,8 +54,8 @@ class Warmer:
             for small in (False, True):
                 if names := ",".join(sorted(s for s in sizes if s.endswith("grid") == small)):
                     work[build.device, names] += [build, Message("get_binary", build=build.id)]
-        for (device, names), requests in work.items():
-            self._run_helper(device, names, requests)
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_HELPERS)) as threads:
+            list(threads.map(lambda key: self._run_helper(key[0], key[1], work[key]), work))
 
     def _size_name(self, context: int, launch: Message) -> str:
         local = launch.local

@@ -5,14 +5,9 @@
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
 #include "shim/queue/callback.h"
-#include "shim/queue/queue.h"
+#include "shim/queue/pace.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/supervisor.h"
-
-/* While a move is under way, about this much of the app's work is in flight at a time. */
-#define SHALLOW_DEPTH (2 * MILLISECOND)
-#define MAX_WINDOW 4096
-#define MAX_THROTTLE_SLEEP (10 * MILLISECOND)
 
 /* A forked child's destructors make such calls, and need no worker for them. */
 static bool only_counts_references(const char *name)
@@ -63,38 +58,20 @@ void call_enter(struct call *call)
         on_first_call();
         self->starting = false;
     }
-    if (tracing())
+    if (tracing() || app.moving)
         call->began = now();
     while (app.moves_due && !nested)
         await_change(NEVER);
     pass_gate(self);
 }
 
-/* Lets the device catch up, so that a pause finds little to quiesce. */
-static void keep_pace(struct pace *pace)
-{
-    int64_t began = now();
-    pace->commands = 0;
-    finish_all_queues(NEVER);
-
-    int64_t time = now(), depth = MAX(time - began, MICROSECOND);
-    int64_t window = MIN(pace->window * SHALLOW_DEPTH / depth, 2 * (int64_t)pace->window);
-    pace->window = (unsigned)MAX(MIN(window, MAX_WINDOW), 1);
-
-    int64_t rest = (time - pace->since) * pace->throttle / (100 - pace->throttle);
-    int64_t until = time + MIN(rest, MAX_THROTTLE_SLEEP);
-    while (pace->throttle && now() < until)
-        call_idle(until);
-    pace->since = now();
-}
-
 static void finish_call(struct call *call, struct caller *self)
 {
-    if (app.pace.shallow && app.pace.commands >= app.pace.window)
-        keep_pace(&app.pace);
+    if (app.moving)
+        pace_call(call);
     if (app.released.size || app.outlasting.first)
         send_deferred();
-    if (call->began)
+    if (call->began && tracing())
         trace_call(call->name, call->began);
     bool move = app.migrate_every && self->depth == 1 && ++app.calls % app.migrate_every == 0;
     step_out(self);

@@ -153,6 +153,7 @@ cl_int clGetEventInfo(cl_event event, cl_event_info param, size_t capacity, void
         return info_references(info, &event->object);
     case CL_EVENT_COMMAND_EXECUTION_STATUS:
         refresh(event);
+        call.caller->has_result = true;
         return info_value(info, cl_int, event->status);
     default:
         return CL_INVALID_VALUE;

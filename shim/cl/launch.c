@@ -213,8 +213,12 @@ static void judge_range(struct command *command, const struct function *function
 static void note_launch(cl_kernel kernel, struct function *function,
                         const struct launch_fields *launch, uint64_t signature)
 {
-    if (map_get(&function->usage, signature))
+    static uint64_t launches;
+    struct record *known = map_get(&function->usage, signature);
+    if (known) {
+        known->used = ++launches;
         return;
+    }
     struct usage_fields usage = {.dimensions = launch->dimensions,
                                  .has_local = launch->has_local,
                                  .local_memory = kernel_local_arguments(kernel)};

@@ -14,12 +14,24 @@
 #include "crane/wire/codec.h"
 #include "shim/core/answers.h"
 
+/* A destination that is catching up replays so many commands for each that the app sends. */
+#define CATCH_UP_RATIO 4
+
 /* Set by a migrator, for as long as it is connected. */
 struct pace {
     bool shallow, hold_builds;
     unsigned throttle; /* percent of the time */
     unsigned commands, window;
     int64_t since;
+    /* While a destination is catching up, the app sends only the commands that it has earned. */
+    bool follows;
+    int64_t credit;
+};
+
+/* What the app notices of a move. See pace.h. */
+struct stalls {
+    int64_t began, longest, held;
+    bool open; /* from the commit until a thread has had a result */
 };
 
 struct callbacks {
@@ -107,6 +119,7 @@ struct app {
     pthread_t acceptor;
     _Atomic unsigned controllers;
     struct pace pace;
+    struct stalls stalls;
 
     /* queue.c, event.c and hold.c */
     struct list queues;

@@ -24,12 +24,15 @@ struct caller {
     int64_t deferred_at; /* zero unless signals are deferred */
     sigset_t mask;       /* the app's, while they are */
     int *errno_at;
+    /* In a move. See pace.h. */
+    int64_t stall_began, left_at;
+    bool has_result;
 };
 
 struct call {
     const char *name;
     struct caller *caller;
-    int64_t began;         /* only when tracing */
+    int64_t began;         /* only when tracing, or in a move */
     struct list callbacks; /* to run on this thread, on the way out */
     int error;             /* the app's errno */
     bool refused;

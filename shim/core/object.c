@@ -94,13 +94,6 @@ cl_int info_references(struct info info, const struct object *object)
     return info_value(info, cl_uint, MAX(object->app_references, 1));
 }
 
-/* Programs are left to the migrator, which checks them against the destination. */
-static bool is_replayed(enum opcode op)
-{
-    return op == OP_CREATE_BUFFER || op == OP_CREATE_SUB_BUFFER || op == OP_CREATE_IMAGE ||
-           op == OP_CREATE_QUEUE || op == OP_CREATE_SAMPLER;
-}
-
 struct record *record_new(uint64_t id, const struct message *message)
 {
     AUTO_BUFFER(packet);

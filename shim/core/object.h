@@ -15,10 +15,18 @@ enum kind {
     KIND_BUILD, /* never seen by the app */
 };
 
+/* Whether a replay makes such objects. The migrator makes programs, which it has to check. */
+static inline bool is_replayed(enum opcode op)
+{
+    return op == OP_CREATE_BUFFER || op == OP_CREATE_SUB_BUFFER || op == OP_CREATE_IMAGE ||
+           op == OP_CREATE_QUEUE || op == OP_CREATE_SAMPLER;
+}
+
 /* The encoded message that made something. Records never change, and are listed oldest first. */
 struct record {
     struct node node;
     uint64_t id, serial;
+    uint64_t used;    /* for a usage: the number of its latest launch */
     uint64_t retired; /* the latest mark when its object was freed, or zero */
     bool is_replayed; /* a replay of the journal makes it, unless the restore point has it */
     size_t size;

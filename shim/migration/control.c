@@ -11,10 +11,12 @@
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
 #include "shim/migration/detach.h"
+#include "shim/migration/follow.h"
 #include "shim/migration/quiesce.h"
 #include "shim/migration/replay.h"
 #include "shim/migration/restore_point.h"
 #include "shim/queue/clock.h"
+#include "shim/queue/pace.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/journal.h"
 #include "shim/remote/receive.h"
@@ -40,6 +42,7 @@ struct controller {
     bool has_destination, committing, adopted;
     struct connection *connection;
     struct buffer note;
+    struct follower *follower;
 
     char *wake; /* set if the app is to detach once this controller has gone */
 };
@@ -54,7 +57,9 @@ static enum state current_state(void)
         return STATE_SUSPENDED;
     if (app.connection->unreachable)
         return STATE_UNREACHABLE;
-    return !app.moving ? STATE_RUNNING : gate_is_closed() ? STATE_PAUSED : STATE_MOVING;
+    return !app.moving                        ? STATE_RUNNING
+           : gate_is_closed() && !app.marking ? STATE_PAUSED
+                                              : STATE_MOVING;
 }
 
 static void list_answers(struct buffer *packets, uint64_t tag)
@@ -75,6 +80,7 @@ static enum refusal on_status(struct controller *controller, const struct messag
         .state = current_state(),
         .device_bytes = app.device_bytes,
         .devices = app.device_count,
+        .can_follow = true,
         .app_note = buffer_bytes(&app.note),
         .location_note = buffer_bytes(&app.location_note),
         .device = app.connection ? buffer_bytes(&app.connection->device_name) : (struct bytes){0},
@@ -98,6 +104,7 @@ static enum refusal on_begin_move(struct controller *controller, const struct me
         return REFUSAL_FAILED;
     }
     app.moving = controller->moves = true;
+    app.stalls = (struct stalls){now()};
     restore_point_give_way();
     list_answers(&controller->out, message->tag);
     return REFUSAL_NONE;
@@ -117,6 +124,18 @@ static enum refusal on_records(struct controller *controller, const struct messa
     return REFUSAL_NONE;
 }
 
+static enum refusal on_recency(struct controller *controller, const struct message *message)
+{
+    (void)message;
+    list_for_each (struct record, record, &app.records) {
+        if (!record->used)
+            continue;
+        buffer_add_word(&controller->text, record->id);
+        buffer_add_word(&controller->text, record->used);
+    }
+    return REFUSAL_NONE;
+}
+
 static enum refusal on_pace(struct controller *controller, const struct message *message)
 {
     (void)controller;
@@ -131,8 +150,16 @@ static enum refusal on_pace(struct controller *controller, const struct message 
     return REFUSAL_NONE;
 }
 
+static void stop_following(struct controller *controller)
+{
+    follower_free(controller->follower);
+    controller->follower = NULL;
+    journal_end_move();
+}
+
 static void drop_destination(struct controller *controller)
 {
+    stop_following(controller);
     if (controller->committing)
         supervisor_report_move(buffer_bytes(&controller->note));
     if (controller->connection)
@@ -162,6 +189,7 @@ static enum refusal on_unpause(struct controller *controller, const struct messa
     (void)message;
     if (controller->paused_at) {
         int64_t time = now();
+        app.stalls.held += MIN(time, controller->pause_limit) - controller->paused_at;
         trace_move("pause", controller->paused_at, MIN(time, controller->pause_limit));
         gate_open();
         send_deferred();
@@ -235,6 +263,7 @@ static void switch_to_destination(struct controller *controller)
     controller->note = source_note;
     app.lost = app.recovering = app.waiting = false;
     app.pace = (struct pace){0};
+    app.stalls.open = true;
     map_free(&app.validated);
     clocks_restart();
     restore_point_check_worker();
@@ -245,7 +274,7 @@ static void switch_to_destination(struct controller *controller)
 /* Replies with the length of the pause in nanoseconds. */
 static enum refusal on_commit(struct controller *controller, const struct message *message)
 {
-    if (!controller->has_destination || !controller->paused_at ||
+    if (!controller->has_destination || controller->follower || !controller->paused_at ||
         message->commit.pause != app.pause || !gate_is_closed())
         return REFUSAL_EXPIRED;
     controller->committing = true;
@@ -282,6 +311,9 @@ static enum refusal on_replay(struct controller *controller, const struct messag
     struct connection *destination = controller->connection;
     if (!destination || destination->direct || controller->adopted)
         return REFUSAL_EXPIRED;
+    __attribute__((cleanup(replayed_free))) struct replayed so_far = {0};
+    if (controller->follower && !follower_hand_over(controller->follower, &so_far))
+        return REFUSAL_LOST;
     controller->committing = true;
     controller->adopted = connection_adopt(destination, now() + CONNECT_TIMEOUT);
     if (!app.recovering || !journal_trim(message->replay.number))
@@ -291,7 +323,8 @@ static enum refusal on_replay(struct controller *controller, const struct messag
         return REFUSAL_FAILED;
     }
     AUTO_BUFFER(held);
-    enum refusal refusal = replay_journal(destination, &message->replay, &held, &controller->text);
+    enum refusal refusal =
+        replay_journal(destination, &message->replay, &so_far, &held, &controller->text);
     if (refusal)
         return refusal;
     switch_to_destination(controller);
@@ -303,9 +336,31 @@ static enum refusal on_replay(struct controller *controller, const struct messag
     return REFUSAL_NONE;
 }
 
+static enum refusal on_follow(struct controller *controller, const struct message *message)
+{
+    struct connection *destination = controller->connection;
+    if (!controller->follower && destination && !destination->direct && !controller->adopted)
+        controller->follower = follower_new(destination);
+    controller->value = controller->follower ? follower_run(controller->follower, &message->follow,
+                                                            &controller->text)
+                                             : FOLLOWING_DROPPED;
+    if (message->follow.last && controller->value != FOLLOWING_BEHIND)
+        stop_following(controller);
+    return REFUSAL_NONE;
+}
+
+static enum refusal on_stalls(struct controller *controller, const struct message *message)
+{
+    (void)message;
+    struct stalls stalls = pace_await_stalls();
+    buffer_add_word(&controller->text, (uint64_t)stalls.longest);
+    buffer_add_word(&controller->text, (uint64_t)stalls.held);
+    return REFUSAL_NONE;
+}
+
 static enum refusal on_mark(struct controller *controller, const struct message *message)
 {
-    return restore_point_mark(&message->mark, &controller->text);
+    return restore_point_mark(&message->mark, controller->moves, &controller->text);
 }
 
 static enum refusal on_trim(struct controller *controller, const struct message *message)

@@ -12,8 +12,8 @@ struct replay {
     const struct replay_fields *fields;
     struct map made, refused; /* sets, of ids and of tags */
     struct map reads;
-    struct map unmatched; /* a read's hash, from the journal or the replay, until the other comes */
-    struct buffer *held, output;
+    struct replayed *so_far;
+    struct buffer *held;
     int64_t extra_failures;
     int64_t unreported_failures; /* of events whose end the app has yet to hear of */
     cl_int last_failure;
@@ -38,12 +38,10 @@ static void note_difference(struct replay *replay, const char *difference)
 
 static void match_read(struct replay *replay, uint64_t event, uint64_t hash)
 {
-    uint64_t other = (uintptr_t)map_get(&replay->unmatched, event);
-    if (other)
-        map_remove(&replay->unmatched, event);
-    else if (!map_put(&replay->unmatched, event, (void *)(uintptr_t)hash))
+    enum match match = read_hashes_match(&replay->so_far->unmatched, event, hash);
+    if (match == MATCH_UNKNOWN)
         fail_replay(replay, CL_OUT_OF_HOST_MEMORY);
-    if (other && other != hash)
+    else if (match == MATCH_DIFFERS)
         note_difference(replay, "a read gives other bytes than the app has had");
 }
 
@@ -96,20 +94,12 @@ static bool take(struct interceptor *interceptor, const struct message *message)
     else if (message->op == OP_COMPLETED)
         take_completed(replay, message);
     else if (message->op == OP_OUTPUT)
-        buffer_add(&replay->output, message->output.text);
+        buffer_add(&replay->so_far->output, message->output.text);
     else if (message->op == OP_FAILED)
         take_failed(replay, message);
     else if (message->tag)
         take_response(replay, message);
     return true;
-}
-
-static uint64_t id_made_by(const struct message *message)
-{
-    return message->op == OP_CREATE_CONTEXT    ? message->create_context.id
-           : message->op == OP_BUILD           ? message->build.id
-           : message->op == OP_CREATE_FUNCTION ? message->create_function.id
-                                               : 0;
 }
 
 static void play(struct replay *replay, struct message *message)
@@ -122,7 +112,7 @@ static void play(struct replay *replay, struct message *message)
         replay->extra_failures--;
         return;
     }
-    if (map_get(&replay->refused, message->tag) || map_get(&replay->made, id_made_by(message)))
+    if (map_get(&replay->refused, message->tag) || map_get(&replay->made, program_made_by(message)))
         return;
     /* It was under way, so it has no record. The macros may have been learnt since. */
     if (message->op == OP_BUILD)
@@ -130,18 +120,6 @@ static void play(struct replay *replay, struct message *message)
             answers_get(&app.capabilities, answer_key(CRANE_COMPILER, message->build.device));
     if (connection_send(replay->destination, message, SEND_BATCHED) == CL_OUT_OF_HOST_MEMORY)
         fail_replay(replay, CL_OUT_OF_HOST_MEMORY);
-}
-
-static bool read_packet(struct spool_reader *reader, struct buffer *packet, struct message *message)
-{
-    const struct spool *packets = &app.journal->packets;
-    uint32_t length = 0;
-    buffer_clear(packet);
-    if (!spool_read(packets, reader, sizeof(length), packet))
-        return false;
-    memcpy(&length, packet->data, sizeof(length));
-    return spool_read(packets, reader, length, packet) &&
-           message_decode(bytes_from(buffer_bytes(packet), sizeof(length)), message);
 }
 
 static bool can_go_on(const struct replay *replay)
@@ -169,17 +147,15 @@ static void end_serial_order(struct replay *replay)
 static void play_all(struct replay *replay)
 {
     struct connection *destination = replay->destination;
-    struct spool_reader reader = {app.journal->packets.start};
+    struct spool_reader reader = {MAX(app.journal->packets.start, replay->so_far->position)};
     AUTO_BUFFER(packet);
     while (has_more(replay, &reader)) {
         connection_send(destination, &(struct message){OP_SERIALISE, .serialise = {true}},
                         SEND_HELD);
         while (has_more(replay, &reader)) {
             struct message message;
-            if (read_packet(&reader, &packet, &message))
+            if (journal_read(&reader, &packet, &message))
                 play(replay, &message);
-            else
-                journal_fail();
             connection_await_room(destination, RING_STEP);
         }
         end_serial_order(replay);
@@ -192,11 +168,11 @@ static void compare_the_rest(struct replay *replay)
 {
     AUTO_BUFFER(text);
     struct buffer packets = {0};
-    if (!subtract_printed(buffer_bytes(&replay->output), buffer_bytes(&app.journal->printed),
-                          &text))
+    if (!subtract_printed(buffer_bytes(&replay->so_far->output),
+                          buffer_bytes(&app.journal->printed), &text))
         note_difference(replay, "its kernels print other text than they did");
     if (replay->extra_failures < 0 || replay->extra_failures > replay->unreported_failures ||
-        replay->unmatched.count)
+        replay->so_far->unmatched.count)
         note_difference(replay, "other commands fail than did before");
     for (size_t at = 0; at < text.size; at += PIECE_SIZE) {
         struct bytes piece = {text.data + at, MIN(text.size - at, PIECE_SIZE)};
@@ -206,7 +182,7 @@ static void compare_the_rest(struct replay *replay)
         packet_encode(&packets, &(struct message){OP_FAILED, .failed = {replay->last_failure}},
                       NULL);
     buffer_add(&packets, buffer_bytes(replay->held));
-    if (packets.failed || text.failed || replay->output.failed || replay->held->failed)
+    if (packets.failed || text.failed || replay->so_far->output.failed || replay->held->failed)
         fail_replay(replay, CL_OUT_OF_HOST_MEMORY);
     buffer_free(replay->held);
     *replay->held = packets;
@@ -236,10 +212,16 @@ static enum refusal outcome(const struct replay *replay, struct buffer *problem)
     return replay->destination->channel->broken ? REFUSAL_DIED : REFUSAL_NONE;
 }
 
-enum refusal replay_journal(struct connection *destination, const struct replay_fields *fields,
-                            struct buffer *held, struct buffer *problem)
+void replayed_free(struct replayed *replayed)
 {
-    struct replay replay = {{take}, destination, fields, .held = held};
+    map_free(&replayed->unmatched);
+    buffer_free(&replayed->output);
+}
+
+enum refusal replay_journal(struct connection *destination, const struct replay_fields *fields,
+                            struct replayed *so_far, struct buffer *held, struct buffer *problem)
+{
+    struct replay replay = {{take}, destination, fields, .so_far = so_far, .held = held};
     fill_set(&replay, &replay.made, fields->made);
     fill_set(&replay, &replay.refused, buffer_bytes(&app.journal->refused));
     /* A read that was halfway starts again. */
@@ -251,8 +233,6 @@ enum refusal replay_journal(struct connection *destination, const struct replay_
         compare_the_rest(&replay);
     map_free(&replay.made);
     map_free(&replay.refused);
-    map_free(&replay.unmatched);
     read_hashes_free(&replay.reads);
-    buffer_free(&replay.output);
     return outcome(&replay, problem);
 }

@@ -22,12 +22,12 @@ static bool quiesce_in_steps(int64_t deadline)
 }
 
 /* The executor takes messages in order, so the app need not wait for this one's reply. */
-static enum refusal freeze(struct buffer *reply)
+static enum refusal freeze(uint64_t number, struct buffer *reply)
 {
     AUTO_BUFFER(frozen);
     struct message message = {.op = OP_FREEZE};
     struct request request = {.deadline = now() + FREEZE_TIMEOUT, .text = &frozen};
-    struct marked_fields marked = {journal_mark(), app.last_id};
+    struct marked_fields marked = {number, app.last_id};
     connection_post(app.connection, &message, &request);
     gate_open();
     if (connection_await(app.connection, &request) || !marked.number)
@@ -38,12 +38,20 @@ static enum refusal freeze(struct buffer *reply)
     return REFUSAL_NONE;
 }
 
-enum refusal restore_point_mark(const struct mark_fields *fields, struct buffer *reply)
+static uint64_t mark(const struct mark_fields *fields, bool is_movers)
 {
-    if (app.moving || app.marking ||
+    return is_movers ? journal_mark_move(fields->journal_folder, fields->journal_limit)
+                     : journal_mark();
+}
+
+enum refusal restore_point_mark(const struct mark_fields *fields, bool is_movers,
+                                struct buffer *reply)
+{
+    if (app.moving != is_movers || app.marking || gate_is_closed() ||
         !bytes_equal(fields->location_note, buffer_bytes(&app.location_note)))
         return REFUSAL_MOVING;
-    if (!app.journal_folder || !app.connection || !app.connection->freezes || app.connection->lost)
+    if ((!app.journal_folder && !is_movers) || !app.connection || app.connection->direct ||
+        !app.connection->freezes || app.connection->lost)
         return REFUSAL_FAILED;
     if (app.building)
         return REFUSAL_BUILDING;
@@ -55,7 +63,7 @@ enum refusal restore_point_mark(const struct mark_fields *fields, struct buffer 
     app.marking = false;
     if (!is_quiet)
         gate_open();
-    enum refusal refusal = is_quiet ? freeze(reply) : REFUSAL_DEADLINE;
+    enum refusal refusal = is_quiet ? freeze(mark(fields, is_movers), reply) : REFUSAL_DEADLINE;
     send_deferred();
     return refusal;
 }
@@ -76,7 +84,7 @@ void restore_point_check_worker(void)
 
 void restore_point_describe(struct state_fields *state)
 {
-    if (!journal_protects())
+    if (!app.journal_folder || !journal_protects())
         return;
     state->restore_point = app.journal->restore_point.number;
     state->restore_point_age_ns = (uint64_t)(now() - app.journal->restore_point.time);

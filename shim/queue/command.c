@@ -177,6 +177,7 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
     message->waits = buffer_bytes(&waits);
     command->queue->sent++;
     app.pace.commands++;
+    app.pace.credit -= CATCH_UP_RATIO;
 
     bool asks =
         may_ask && (command->suspect || command->tries_memory || !is_validated(command->signature));

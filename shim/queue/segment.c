@@ -44,11 +44,7 @@ static cl_int round_trip(void)
 
 static int64_t start_timing(void)
 {
-    if (!app.connection->round_trip && !round_trip()) {
-        int64_t began = now();
-        round_trip();
-        app.connection->round_trip = now() - began;
-    }
+    connection_round_trip();
     return now();
 }
 

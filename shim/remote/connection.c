@@ -495,3 +495,14 @@ void send_deferred(void)
         buffer_free(&ids);
     }
 }
+
+/* The first only waits for all that is on its way. */
+int64_t connection_round_trip(void)
+{
+    if (!app.connection->round_trip && !ask(&(struct message){.op = OP_WAIT})) {
+        int64_t began = now();
+        ask(&(struct message){.op = OP_WAIT});
+        app.connection->round_trip = now() - began;
+    }
+    return app.connection->round_trip;
+}

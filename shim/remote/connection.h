@@ -20,7 +20,7 @@ struct connection {
     int64_t polled_at;
 
     struct channel *channel;
-    /* segment.c's measurements, which are zero at first. */
+    /* Measurements, which are zero at first. */
     size_t segment_size;
     int64_t round_trip;
 
@@ -102,3 +102,6 @@ static inline cl_int ask(struct message *message)
 
 /* Sends what handlers and destructors have left to be sent. */
 void send_deferred(void);
+
+/* Of the app's connection. The first call measures it, and drops the lock. */
+int64_t connection_round_trip(void);

@@ -38,6 +38,7 @@ bool journal_takes(enum opcode op)
 void journal_drop(const char *reason)
 {
     struct journal *journal = app.journal;
+    reason = app.journal_folder ? reason : NULL;
     if (reason && !app.said_unprotected)
         complain("warning: this app is unprotected for now: %s.", reason);
     app.said_unprotected |= reason != NULL;
@@ -51,12 +52,17 @@ void journal_drop(const char *reason)
     buffer_free(&journal->refused);
     buffer_free(&journal->encoded);
     read_hashes_free(&journal->reads);
+    free(journal->folder);
     free(journal);
     announce_change();
 }
 
 void journal_fail(void)
 {
+    if (!app.journal_folder) {
+        journal_drop(NULL);
+        return;
+    }
     AUTO_BUFFER(reason);
     if (errno == EOVERFLOW)
         buffer_printf(&reason, "its journal has outgrown CRANE_JOURNAL_LIMIT. Raise that");
@@ -88,7 +94,8 @@ static void check_growth(struct journal *journal)
         journal_drop("it is out of memory");
     } else if (size_beside(journal) > MAX_BESIDE) {
         journal_drop("too much has been printed, refused or freed since its restore point");
-    } else if (reached > journal->told_at + MIN(TELL_EVERY, journal->packets.limit / 8)) {
+    } else if (app.journal_folder &&
+               reached > journal->told_at + MIN(TELL_EVERY, journal->packets.limit / 8)) {
         journal->told_at = reached;
         if (!supervisor_report_growth())
             journal_drop("its `crane run` has ended");
@@ -136,27 +143,73 @@ void journal_note_received(const struct message *message)
     }
 }
 
-static struct journal *new_journal(void)
+static bool start_journal(struct bytes folder, uint64_t limit)
 {
+    if (app.journal)
+        return true;
     struct journal *journal = calloc(1, sizeof(*journal));
-    if (journal && spool_open(&journal->packets, app.journal_folder, app.journal_limit))
-        return journal;
+    char *path = bytes_dup(folder);
+    if (journal && path && spool_open(&journal->packets, path, limit)) {
+        journal->folder = path;
+        app.journal = journal;
+        return true;
+    }
     free(journal);
+    free(path);
     journal_fail();
-    return NULL;
+    return false;
+}
+
+static uint64_t set_mark(struct mark *mark)
+{
+    const struct journal *journal = app.journal;
+    *mark = (struct mark){++app.marks, journal->packets.end, journal->printed.size,
+                          journal->refused.size, now()};
+    app.retention.mark = mark->number;
+    app.retention.last_id = app.last_id;
+    return mark->number;
 }
 
 uint64_t journal_mark(void)
 {
-    uint64_t number = ++app.marks;
-    struct journal *journal = app.journal = app.journal ? app.journal : new_journal();
-    if (!journal)
-        return 0;
-    journal->pending = (struct mark){number, journal->packets.end, journal->printed.size,
-                                     journal->refused.size, now()};
-    app.retention.mark = number;
-    app.retention.last_id = app.last_id;
-    return number;
+    bool has_journal = start_journal(text_bytes(app.journal_folder), app.journal_limit);
+    return has_journal ? set_mark(&app.journal->pending) : 0;
+}
+
+uint64_t journal_mark_move(struct bytes folder, uint64_t limit)
+{
+    bool has_journal = start_journal(folder, app.journal_folder ? app.journal_limit : limit);
+    return has_journal ? set_mark(&app.journal->move) : 0;
+}
+
+void journal_protect_move(int64_t deadline)
+{
+    app.journal->restore_point = deadline ? app.journal->move : (struct mark){0};
+    app.journal->deadline = deadline;
+    announce_change();
+}
+
+void journal_end_move(void)
+{
+    if (!app.journal_folder)
+        journal_drop(NULL);
+    else if (app.journal)
+        app.journal->move = (struct mark){0};
+}
+
+bool journal_read(struct spool_reader *reader, struct buffer *packet, struct message *message)
+{
+    const struct spool *packets = &app.journal->packets;
+    uint32_t length = 0;
+    buffer_clear(packet);
+    if (spool_read(packets, reader, sizeof(length), packet)) {
+        memcpy(&length, packet->data, sizeof(length));
+        if (spool_read(packets, reader, length, packet) &&
+            message_decode(bytes_from(buffer_bytes(packet), sizeof(length)), message))
+            return true;
+    }
+    journal_fail();
+    return false;
 }
 
 static void drop_front(struct buffer *buffer, size_t size)

@@ -23,6 +23,9 @@ struct journal {
     struct buffer refused; /* the tags of messages that failed, and so changed nothing */
     struct map reads;      /* see read_hashes.h */
     struct mark restore_point, pending;
+    struct mark move; /* from which a move's destination replays */
+    int64_t deadline; /* from then on, a silent worker counts as lost. Zero for never */
+    char *folder;
     struct buffer encoded;
     uint64_t told_at; /* the position at which the supervisor last heard of its growth */
 };
@@ -30,6 +33,15 @@ struct journal {
 static inline bool journal_protects(void)
 {
     return app.journal && app.journal->restore_point.number;
+}
+
+/* The id of a context, a build or a function, which a replay leaves to the migrator. Or zero. */
+static inline uint64_t program_made_by(const struct message *message)
+{
+    return message->op == OP_CREATE_CONTEXT    ? message->create_context.id
+           : message->op == OP_BUILD           ? message->build.id
+           : message->op == OP_CREATE_FUNCTION ? message->create_function.id
+                                               : 0;
 }
 
 /* Whether a message to the executor changes its state. */
@@ -41,6 +53,13 @@ void journal_note_received(const struct message *message);
 
 /* Starts a journal if there is none. Returns the mark's number, or zero if that fails. */
 uint64_t journal_mark(void);
+/* The same for a move. An app that is not protected keeps the journal only until that is over. */
+uint64_t journal_mark_move(struct bytes folder, uint64_t limit);
+/* Makes that mark such an app's restore point, given when its source will go. Zero undoes it. */
+void journal_protect_move(int64_t deadline);
+void journal_end_move(void);
+/* Reads the next packet, into which the message points. It drops the journal if that fails. */
+bool journal_read(struct spool_reader *reader, struct buffer *packet, struct message *message);
 /* Makes the pending mark the restore point. True also if it is that already. */
 bool journal_trim(uint64_t number);
 /* The percentage of its nearest limit that it has reached. */

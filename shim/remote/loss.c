@@ -41,7 +41,8 @@ static bool awaits_successor(const struct connection *connection)
 void connection_await_successor(struct connection *connection)
 {
     while (awaits_successor(connection)) {
-        if (journal_protects() && !supervisor_report_loss())
+        /* The migrator sees to an app that only its move protects. */
+        if (app.journal_folder && journal_protects() && !supervisor_report_loss())
             journal_drop("its `crane run` has ended");
         if (!journal_protects())
             give_up(connection);

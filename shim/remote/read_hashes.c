@@ -35,3 +35,12 @@ void read_hashes_free(struct map *hashes)
         XXH3_freeState(state);
     map_free(hashes);
 }
+
+enum match read_hashes_match(struct map *unmatched, uint64_t event, uint64_t hash)
+{
+    uint64_t other = (uintptr_t)map_get(unmatched, event);
+    if (!other)
+        return map_put(unmatched, event, (void *)(uintptr_t)hash) ? MATCH_SO_FAR : MATCH_UNKNOWN;
+    map_remove(unmatched, event);
+    return other == hash ? MATCH_SO_FAR : MATCH_DIFFERS;
+}

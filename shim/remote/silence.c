@@ -19,7 +19,9 @@ static void time_out(struct connection *connection)
 void connection_check_silence(struct connection *connection)
 {
     int64_t silence = connection->channel->silence;
-    bool is_over = app.host_timeout && silence >= app.host_timeout;
+    bool is_overdue = app.journal && app.journal->deadline && now() > app.journal->deadline;
+    bool is_over = (app.host_timeout && silence >= app.host_timeout) ||
+                   (is_overdue && silence >= UNREACHABLE_AFTER);
     if (connection->interceptor && is_over)
         channel_break(connection->channel);
     if (connection != app.connection || connection->channel->broken)

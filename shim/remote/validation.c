@@ -32,5 +32,7 @@ cl_int take_late_error(void)
 {
     cl_int status = app.lost ? CL_OUT_OF_RESOURCES : app.late_error;
     app.late_error = CL_SUCCESS;
+    if (app.moving)
+        this_caller()->has_result = true;
     return status;
 }

@@ -16,5 +16,6 @@ cl_int stream_or_ask(struct message *message, uint64_t signature);
 /* Has the executor make the object, waits for its validation, and records it. */
 cl_int object_create(struct object *object, struct message *message);
 
-/* A streamed call's failure, if there has been one since this was last asked. */
+/* For the end of a blocking call. A streamed call's failure, if there has been one since this was
+ * last asked. */
 cl_int take_late_error(void);

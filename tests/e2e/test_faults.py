@@ -8,7 +8,7 @@ import itertools
 
 import pytest
 
-from crane.migrator.faults import POINTS
+from crane.migrator.faults import POINTS, REPLAY_POINTS
 from tests.harness import LOCAL, ROUTES, sampled, wait_until
 from tests.harness.faults import (
     PROMISED_SECONDS,
@@ -29,20 +29,27 @@ from tests.harness.namespaces import Network
 
 def matrix(*sample):
     cases = [f"{route}-{point}" for route, point in itertools.product(ROUTES, POINTS)]
+    hot = itertools.product(["shm", "zmq"], [*REPLAY_POINTS, "copying", "paused", "committed"])
+    cases += [f"{route}-{point}-hot" for route, point in hot]
     return pytest.mark.parametrize("case", sampled(cases, *sample))
 
 
 class Move:
     """A move that stands still at its fault point."""
 
-    def __init__(self, app, destination, point):
+    def __init__(self, app, destination, point, *options):
         self.app, self.source, self.destination = app, app.host, destination
         self.committed = point == "committed"
-        self.migrator = caught_at(app.lab, point, "migrate", app.name, "--to", destination)
+        self.migrator = caught_at(
+            app.lab, point, "migrate", app.name, "--to", destination, *options
+        )
 
     @classmethod
     def of(cls, case, lab, destination):
-        route, point = case.split("-")
+        route, point, *hot = case.split("-")
+        if hot:
+            app = start_on_route(lab, route, mib=4, hot=True)
+            return cls(app, destination, point, "--bandwidth", "16MB/s")
         return cls(start_on_route(lab, route), destination, point)
 
     def expect_a_true_report(self):
@@ -82,7 +89,7 @@ def outwait_the_migrator(move):
     move.expect_another_move_to_work()
 
 
-@matrix("shm-paused", "zmq-committed")
+@matrix("shm-paused", "zmq-committed", "shm-following-hot")
 def test_the_migrator_is_killed(lab, case):
     kill_the_migrator(Move.of(case, lab, lab.serve()))
 

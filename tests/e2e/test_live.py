@@ -144,9 +144,19 @@ def test_data_is_compressed_only_on_a_slow_link(lab):
     app.finish()
 
 
-def test_an_app_that_outruns_the_link_is_throttled(lab):
-    app = holding(lab, "noise", 16, 16, 16)
-    assert app.move(lab.serve(), "--bandwidth", "32MB/s").json["throttle"] > 0
+def test_an_app_that_outruns_the_link_is_throttled(lab, monkeypatch):
+    """Only to keep a limit, and if it has no journal for a replay."""
+    monkeypatch.setenv("CRANE_HOME", str(lab.home))
+    app, throttles = holding(lab, "noise", 16, 16, 16, options=ROUTES["direct"]), []
+    with pytest.raises(crane.CraneError, match="changes between rounds"):
+        crane.migrate(
+            app.name,
+            lab.serve().address,
+            bandwidth="32MB/s",
+            max_pause="10ms",
+            progress=lambda now: throttles.append(now.throttle),
+        )
+    assert max(throttles) > 0
     app.finish()
 
 
@@ -175,7 +185,7 @@ def test_stop_and_copy_is_held_to_the_budget(lab, route):
     destination = lab.serve()
     app = holding(lab, "noise", 8, options=ROUTES[route])
     # The link is slower than it is said to be, which shows only once the copy has begun.
-    slow = "from crane.migrator.migration import Move; Move._time_to_send = lambda *_: 0"
+    slow = "from crane.migrator.rounds import Rounds; Rounds.time_to_send = lambda *_: 0"
     command = [sys.executable, "-c", f"{slow}; import crane.__main__", "migrate", app.name]
     options = ["--stop-and-copy", "--bandwidth", "4MB/s", "--max-pause", "200ms"]
     result = lab.spawn([*command, "--to", destination, *options]).wait()

@@ -13,8 +13,8 @@ PROMISED_SECONDS = 5
 """An app runs again this soon after its migrator dies, and a dead app's memory is free."""
 
 
-def start_steady(lab, *options, mib=1, idle=False, **where):
-    app = lab.start(lab.program("steady", mib, *["idle"] * idle), *options, **where)
+def start_steady(lab, *options, mib=1, idle=False, hot=False, **where):
+    app = lab.start(lab.program("steady", mib, *["idle"] * idle, *["hot"] * hot), *options, **where)
     app.expect_line("ready")
     return app
 

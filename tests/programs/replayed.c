@@ -1,6 +1,7 @@
 /*
  * Does what makes a replay hard. After "ready", each character on stdin is an order, and "done"
- * follows each. At the end of stdin it checks every byte.
+ * follows each. At the end of stdin it checks every byte. With the argument "hot", it rewrites
+ * all of a large buffer between orders.
  *
  *   f  computes and reads floats whose last bits depend on the driver
  *   u  reads memory that it never wrote
@@ -12,9 +13,14 @@
  *   n  replaces a buffer and a program by new ones, which carry on from the old
  *   t  runs slow kernels, each on a large buffer that it then frees
  *   v  builds and frees a program with a program-scope variable
+ *   b  launches a kernel that flips one bit in any worker but its first
+ *   a  the same for every word of the large buffer, and reads one of them
+ *   x  has work-items race on an atomic counter, and remembers who won
  *   c  checks every byte
  */
 #include "check.h"
+
+#include <poll.h>
 
 static const char source[] =
     "kernel void waves(global float *out) {\n"
@@ -25,6 +31,13 @@ static const char source[] =
     "    for (uint i = 0; i < 1u << 26; i++)\n"
     "        data[0] = stir(data[0], i);\n"
     "}\n"
+    "kernel void flip_elsewhere(global uint *data, global ulong *home) {\n"
+    "    data[get_global_id(0)] ^= *home != (ulong)home;\n"
+    "}\n"
+    "kernel void note_home(global ulong *home) { *home = (ulong)home; }\n"
+    "kernel void race(global uint *places, global uint *counter) {\n"
+    "    places[atomic_inc(counter)] = get_global_id(0);\n"
+    "}\n"
     "kernel void chorus(uint salt) { printf(\"item %u of %u\\n\", (uint)get_global_id(0), salt); "
     "}\n";
 
@@ -34,6 +47,7 @@ enum {
 };
 
 static struct buffer large, small, passing;
+static cl_mem home;
 static uint32_t salt;
 
 static void compute_floats(void)
@@ -113,6 +127,33 @@ static void use_temporaries(void)
     CL(clReleaseKernel(dawdle));
 }
 
+static void run_kernel(const char *name, size_t items, cl_mem first, cl_mem second)
+{
+    cl_kernel kernel = MAKE(clCreateKernel, program, name);
+    CL(clSetKernelArg(kernel, 0, sizeof(first), &first));
+    if (second)
+        CL(clSetKernelArg(kernel, 1, sizeof(second), &second));
+    launch(kernel, items);
+    CL(clReleaseKernel(kernel));
+}
+
+static void differ_everywhere(void)
+{
+    uint32_t word;
+    run_kernel("flip_elsewhere", large.words, large.mem, home);
+    CL(clEnqueueReadBuffer(queue, large.mem, CL_TRUE, 0, WORD, &word, NO_EVENTS));
+    CHECK(word == large.model[0]);
+}
+
+static void race(void)
+{
+    cl_mem counter = MAKE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, WORD, &(uint32_t){0});
+    run_kernel("race", large.words / 8, large.mem, counter);
+    CL(clEnqueueReadBuffer(queue, large.mem, CL_TRUE, 0, large.words / 8 * WORD, large.model,
+                           NO_EVENTS));
+    CL(clReleaseMemObject(counter));
+}
+
 static void check_everything(void)
 {
     CHECK(matches_model(small) && matches_model(large) && matches_model(passing));
@@ -146,19 +187,43 @@ static void obey(int order)
                                          "-cl-std=CL2.0")));
     } else if (order == 'n') {
         replace_objects();
+    } else if (order == 'b') {
+        run_kernel("flip_elsewhere", 1, large.mem, home);
+    } else if (order == 'a') {
+        differ_everywhere();
+    } else if (order == 'x') {
+        race();
     } else {
         check_everything();
     }
 }
 
-int main(void)
+static int next_order(bool hot)
 {
+    while (hot && !poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 30)) {
+        STEP(large, ++salt);
+        STEP(passing, ++salt);
+        CL(clFinish(queue));
+    }
+    return getchar();
+}
+
+int main(int argc, char **argv)
+{
+    bool hot = variant(argc, argv, "hot");
+    setvbuf(stdin, NULL, _IONBF, 0);
     setup(source);
     large = make_buffer(0, (size_t)PAGES * STRIDE, 1);
     small = make_buffer(0, PAGE, 2);
     passing = make_buffer(0, 2 * (size_t)STRIDE, 3);
+    if (hot) {
+        home = MAKE(clCreateBuffer, context, 0, sizeof(cl_ulong), NULL);
+        run_kernel("note_home", 1, home, NULL);
+        STEP(large, ++salt);
+        CL(clFinish(queue));
+    }
     puts("ready");
-    for (int order; (order = getchar()) != EOF;) {
+    for (int order; (order = next_order(hot)) != EOF;) {
         obey(order);
         STEP(small, ++salt);
         CL(clFinish(queue));
@@ -168,5 +233,7 @@ int main(void)
     CL(clReleaseMemObject(large.mem));
     CL(clReleaseMemObject(small.mem));
     CL(clReleaseMemObject(passing.mem));
+    if (hot)
+        CL(clReleaseMemObject(home));
     return teardown();
 }

@@ -1,5 +1,6 @@
 /*
- * steady MIB [idle]: prints "ready", and computes at a gentle pace, or not at all if idle. For each
+ * steady MIB [idle|hot]: prints "ready", and computes at a gentle pace: on a little of its memory,
+ * on all of it if hot, or not at all if idle. For each
  * line on stdin it changes all of its memory, checks every byte and prints "sound". It checks once
  * more at the end of stdin, or in its handler for SIGINT. A "!" crashes a CPU driver, and a "~"
  * starts a kernel that runs for several seconds.
@@ -88,9 +89,10 @@ static bool has_input(const struct timespec *timeout, const sigset_t *mask)
 int main(int argc, char **argv)
 {
     if (argc < 2 || atoi(argv[1]) <= 0)
-        fail("usage: steady MIB [idle]");
+        fail("usage: steady MIB [idle|hot]");
     const struct timespec pace = {.tv_nsec = 20 * 1000 * 1000};
-    bool idle = variant(argc - 1, argv + 1, "idle");
+    bool hot = argc > 2 && strcmp(argv[2], "hot") == 0;
+    bool idle = !hot && variant(argc - 1, argv + 1, "idle");
 
     sigset_t interrupt, usual;
     sigemptyset(&interrupt);
@@ -106,6 +108,8 @@ int main(int argc, char **argv)
 
     for (char character;;) {
         if (!has_input(idle ? NULL : &pace, &usual)) {
+            if (hot)
+                STEP(large, ++salt);
             compute();
             continue;
         }

@@ -3,6 +3,7 @@
 import pytest
 
 from crane.apps.control import Journal
+from crane.migrator.report import Progress
 from crane.scheduler import actions as a
 from crane.scheduler import policy
 from crane.scheduler.budget import SAVE_SECONDS
@@ -35,6 +36,17 @@ def test_a_move_that_hangs_gives_way_to_a_suspend_in_time():
     assert cluster.where == 0
     cluster.run(SAVE_SECONDS)
     assert cluster.where is None and cluster.taken(a.Cancel)[0].is_out_of_time
+
+
+def test_a_move_that_can_do_without_its_source_is_not_cancelled():
+    cluster = Cluster([1, 2])
+    cluster[1].hangs = True
+    cluster.drain(0, 20)
+    cluster.run(3)
+    [move] = cluster.taken(a.Move)
+    cluster.post(a.From(move, Progress("copy", needs_source=False)))
+    cluster.run(30)
+    assert not cluster.taken(a.Cancel)
 
 
 def test_an_app_with_nowhere_to_go_waits_suspended_for_the_undo():

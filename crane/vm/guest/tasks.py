@@ -111,7 +111,8 @@ def _move(
     app: registry.App, to: Target | None, limits: list[float | None], listener: Listener
 ) -> Report:
     from crane.migrator import suspend
-    from crane.migrator.migration import Options, move
+    from crane.migrator.migration import move
+    from crane.migrator.options import Options
     from crane.vm.guest.devices import selector_for
 
     if not to:

@@ -67,6 +67,8 @@ void command_writes(struct command *command, struct memory *memory)
     memory->root->version = executor->version;
     if (memory->root->guard)
         buffer_add_word(&executor->waits, (uintptr_t)memory->root->guard);
+    if (memory->context->bundle_guard && memory->root->size <= CHUNK_SIZE)
+        buffer_add_word(&executor->waits, (uintptr_t)memory->context->bundle_guard);
 }
 
 cl_int command_discard(struct command *command)

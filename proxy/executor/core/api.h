@@ -21,6 +21,7 @@ struct client {
     void (*nudge)(struct client *client);
     bool greeted, owns;
     bool reads_frozen;         /* for good, so that it never takes live memory for frozen */
+    bool is_worker;            /* its own Python, which reads on a migrator's behalf */
     bool discrete;             /* told at adoption: a device's transfers need pinned memory */
     struct incoming *incoming; /* a write whose bytes have not all come */
 };

@@ -70,6 +70,13 @@ void executor_step_in(struct executor *executor)
     executor->jobs--;
 }
 
+void executor_set_owner(struct executor *executor, struct client *owner)
+{
+    pthread_mutex_lock(&executor->owner_lock);
+    executor->owner = owner;
+    pthread_mutex_unlock(&executor->owner_lock);
+}
+
 void executor_nudge_owner(struct executor *executor)
 {
     pthread_mutex_lock(&executor->owner_lock);

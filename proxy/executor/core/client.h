@@ -33,3 +33,4 @@ struct job *job_run(struct job *job);
             send_answer(client, tag, key, buffer_bytes(&info_));                                   \
         answered_;                                                                                 \
     })
+void executor_set_owner(struct executor *executor, struct client *owner);

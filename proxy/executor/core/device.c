@@ -189,3 +189,10 @@ bool is_discrete(const struct device *device)
     CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_HOST_UNIFIED_MEMORY, unified);
     return !unified && !(device->type & CL_DEVICE_TYPE_CPU);
 }
+
+bool runs_native_kernels(const struct device *device)
+{
+    cl_device_exec_capabilities capabilities = 0;
+    CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_EXECUTION_CAPABILITIES, capabilities);
+    return device->type & CL_DEVICE_TYPE_CPU && capabilities & CL_EXEC_NATIVE_KERNEL;
+}

@@ -9,3 +9,5 @@ void free_devices(struct executor *executor);
 const struct device *device_for(const struct executor *executor, uint64_t index);
 /* Whether a bus lies between the device and the host's memory. */
 bool is_discrete(const struct device *device);
+/* Only a CPU's are taken to work on the memory in place. */
+bool runs_native_kernels(const struct device *device);

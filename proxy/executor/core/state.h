@@ -68,6 +68,7 @@ struct context {
     bool shares_host_memory; /* all of its devices do */
     bool discrete;           /* any of them is */
     struct pinned pinned;
+    cl_event bundle_guard; /* as a memory's guard, for all that are no larger than a chunk */
 };
 
 struct queue {

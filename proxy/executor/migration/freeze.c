@@ -14,9 +14,18 @@ struct freeze {
     struct prepare_freeze_fields wanted;
     bool is_taken;
     struct map memories; /* by the allocation's id. Each holds a reference */
+    struct map reserved; /* copies that have yet to be filled, likewise */
     uint64_t on_device;  /* bytes of copies */
     int64_t read_at;
 };
+
+static void release_all(struct executor *executor, struct map *memories)
+{
+    struct object *object;
+    for (size_t cursor = 0; (object = map_next(memories, &cursor));)
+        object_unref(executor, object);
+    map_free(memories);
+}
 
 void freeze_drop(struct executor *executor, const struct client *client)
 {
@@ -24,18 +33,23 @@ void freeze_drop(struct executor *executor, const struct client *client)
     if (!freeze || (client && client != freeze->client))
         return;
     executor->freeze = NULL;
-    struct object *object;
-    for (size_t cursor = 0; (object = map_next(&freeze->memories, &cursor));)
-        object_unref(executor, object);
-    map_free(&freeze->memories);
+    release_all(executor, &freeze->memories);
+    release_all(executor, &freeze->reserved);
     free(freeze);
     pthread_cond_broadcast(&executor->thawed);
+}
+
+static struct memory *take_reserved(struct freeze *freeze, uint64_t id)
+{
+    struct memory *copy = map_get(&freeze->reserved, id);
+    map_remove(&freeze->reserved, id);
+    return copy;
 }
 
 struct memory *freeze_find(const struct client *client, uint64_t id)
 {
     struct freeze *freeze = client->executor->freeze;
-    if (!freeze || freeze->client != client)
+    if (!freeze || (freeze->client != client && !client->is_worker))
         return NULL;
     freeze->read_at = now();
     return map_get(&freeze->memories, id);
@@ -92,6 +106,7 @@ struct job *run_thaw(struct client *client, const struct message *message)
             return reply(client, message, CL_INVALID_MEM_OBJECT);
         map_remove(&executor->freeze->memories, id);
         object_unref(executor, &memory->object);
+        object_unref(executor, (struct object *)take_reserved(executor->freeze, id));
         pthread_cond_broadcast(&executor->thawed);
     }
     return reply(client, message, CL_SUCCESS);
@@ -122,9 +137,40 @@ static cl_int fill_copy(const struct memory *copy, const struct memory *original
     return status;
 }
 
-/* Always a buffer, since a visitor sees an image as its packed pixels. Drops the lock. */
+/* A driver may allocate only at a buffer's first use, and a CPU's at each page's. */
+static cl_int touch_copy(const struct memory *copy, const struct memory *original)
+{
+    static const cl_ulong16 zeros;
+    cl_int status = CL_SUCCESS;
+    size_t end = copy->size - copy->size % sizeof(zeros);
+    for (size_t at = 0; at < end && !status; at += MAX_FETCH) {
+        struct buffer events = {0};
+        status = CL(clEnqueueFillBuffer, original->context->own_queue, copy->handle, &zeros,
+                    sizeof(zeros), at, MIN(end - at, MAX_FETCH), 0, NULL, add_event(&events));
+        cl_int ran = await_results(&events);
+        status = status ? status : ran;
+    }
+    return status;
+}
+
+typedef cl_int fill_fn(const struct memory *copy, const struct memory *original);
+
+/* Takes the copy, and frees it if that fails. Drops the lock. */
+static struct memory *fill_or_free(struct executor *executor, struct memory *copy,
+                                   const struct memory *original, fill_fn *fill)
+{
+    executor_step_out(executor);
+    bool is_made = (copy->handle || !memory_create_handle(copy, 0, NULL)) && !fill(copy, original);
+    executor_step_in(executor);
+    if (is_made)
+        return copy;
+    object_unref(executor, &copy->object);
+    return NULL;
+}
+
+/* Always a buffer, since a visitor sees an image as its packed pixels. */
 static struct memory *make_copy(struct executor *executor, struct memory *original,
-                                cl_mem_flags place)
+                                cl_mem_flags place, fill_fn *fill)
 {
     struct memory *copy = object_new(KIND_MEMORY, sizeof(*copy), original->context, destroy_copy);
     if (!copy)
@@ -135,13 +181,7 @@ static struct memory *make_copy(struct executor *executor, struct memory *origin
     copy->flags = CL_MEM_READ_WRITE | place | (original->flags & UNRESTRICTED_SIZE_FLAG);
     copy->size = copy->extent[0] = original->size;
     copy->pixel_size = copy->extent[1] = copy->extent[2] = 1;
-    executor_step_out(executor);
-    bool is_made = !memory_create_handle(copy, 0, NULL) && !fill_copy(copy, original);
-    executor_step_in(executor);
-    if (is_made)
-        return copy;
-    object_unref(executor, &copy->object);
-    return NULL;
+    return fill_or_free(executor, copy, original, fill);
 }
 
 static uint64_t spare_on_device(const struct executor *executor, const struct context *context)
@@ -157,7 +197,8 @@ static bool is_frozen(const struct executor *executor, const struct memory *memo
 }
 
 /* Half of what the app has not taken is left to it, and to the device's other users. */
-static struct memory *copy_somewhere(struct executor *executor, struct memory *original)
+static struct memory *copy_somewhere(struct executor *executor, struct memory *original,
+                                     fill_fn *fill)
 {
     struct memory *copy = NULL;
     size_t size = original->size;
@@ -165,13 +206,30 @@ static struct memory *copy_somewhere(struct executor *executor, struct memory *o
     if (!shared &&
         executor->freeze->on_device + size <= spare_on_device(executor, original->context) / 2) {
         executor->freeze->on_device += size;
-        copy = make_copy(executor, original, 0);
+        copy = make_copy(executor, original, 0, fill);
     }
-    if (copy || !is_frozen(executor, original) || size > executor->freeze->wanted.host_room ||
-        !can_spare(size))
+    if (copy || !executor->freeze || size > executor->freeze->wanted.host_room || !can_spare(size))
         return copy;
     executor->freeze->wanted.host_room -= size;
-    return make_copy(executor, original, shared ? 0 : CL_MEM_ALLOC_HOST_PTR);
+    return make_copy(executor, original, shared ? 0 : CL_MEM_ALLOC_HOST_PTR, fill);
+}
+
+/* It only saves time later, so a failure is no error. */
+struct job *run_reserve_copy(struct client *client, const struct message *message)
+{
+    struct executor *executor = client->executor;
+    uint64_t id = message->reserve_copy.memory;
+    struct memory *original = object_find(executor, id, KIND_MEMORY);
+    if (!original || !executor->freeze || executor->freeze->client != client)
+        return reply(client, message, CL_SUCCESS);
+    original->object.references++;
+    struct memory *copy = copy_somewhere(executor, original, touch_copy);
+    struct freeze *freeze = executor->freeze;
+    if (copy && (!freeze || freeze->client != client || map_get(&freeze->reserved, id) ||
+                 !map_put(&freeze->reserved, id, copy)))
+        object_unref(executor, &copy->object);
+    object_unref(executor, &original->object);
+    return reply(client, message, CL_SUCCESS);
 }
 
 static void await_thaw(struct executor *executor)
@@ -196,7 +254,9 @@ static void preserve(struct executor *executor, uint64_t id)
         return;
     struct memory *original = written->root;
     original->object.references++;
-    struct memory *copy = copy_somewhere(executor, original);
+    struct memory *copy = take_reserved(executor->freeze, original->object.id);
+    copy = copy ? fill_or_free(executor, copy, original, fill_copy)
+                : copy_somewhere(executor, original, fill_copy);
     if (copy && is_frozen(executor, original) &&
         map_put(&executor->freeze->memories, original->object.id, copy))
         original->object.references--;
@@ -211,10 +271,13 @@ static void preserve(struct executor *executor, uint64_t id)
 static void make_room(struct executor *executor, uint64_t context_id, uint64_t size)
 {
     for (struct context *context;
-         executor->freeze && executor->freeze->memories.count &&
-         (context = object_find(executor, context_id, KIND_CONTEXT)) &&
-         size + executor->freeze->on_device > spare_on_device(executor, context);)
+         executor->freeze && (context = object_find(executor, context_id, KIND_CONTEXT)) &&
+         size + executor->freeze->on_device > spare_on_device(executor, context);) {
+        release_all(executor, &executor->freeze->reserved);
+        if (!executor->freeze->memories.count)
+            return;
         await_thaw(executor);
+    }
 }
 
 void freeze_preserve(struct executor *executor, const struct message *message)

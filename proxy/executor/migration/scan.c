@@ -5,6 +5,7 @@
 #include "fingerprint.cl.h"
 #include "proxy/executor/cl/vendor.h"
 #include "proxy/executor/core/client.h"
+#include "proxy/executor/core/device.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
 #include "proxy/executor/migration/baseline.h"
@@ -413,11 +414,9 @@ static void end_prepare(struct job *base)
 
 static enum scan_method choose_method(const struct device *device, uint64_t wanted)
 {
-    cl_device_exec_capabilities capabilities = 0;
     if (!(device->type & CL_DEVICE_TYPE_CPU))
         return (enum scan_method)MIN(wanted, SCAN_METHOD_READ_BACK);
-    CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_EXECUTION_CAPABILITIES, capabilities);
-    return capabilities & CL_EXEC_NATIVE_KERNEL ? SCAN_METHOD_IN_PLACE : SCAN_METHOD_READ_BACK;
+    return runs_native_kernels(device) ? SCAN_METHOD_IN_PLACE : SCAN_METHOD_READ_BACK;
 }
 
 struct job *run_prepare_scan(struct client *client, const struct message *message)

@@ -1,6 +1,7 @@
 #include "proxy/executor/migration/serial.h"
 
 #include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/transfer.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
@@ -44,8 +45,15 @@ void serial_await_turn(struct client *client, const struct message *message)
 
 struct job *run_serialise(struct client *client, const struct message *message)
 {
+    /* In a move, the app replays before it adopts, and the migrator goes on storing meanwhile. */
+    if (!client->executor->adopted && !client->executor->owner) {
+        client->owns = true;
+        executor_set_owner(client->executor, client);
+    }
     if (!client->owns)
         return reply(client, message, CL_INVALID_OPERATION);
+    if (!message->serialise.on)
+        abandon_incoming(client);
     client->executor->serial.is_on = message->serialise.on;
     return reply(client, message, CL_SUCCESS);
 }

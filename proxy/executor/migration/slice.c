@@ -6,6 +6,7 @@
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
+#include "proxy/executor/migration/bundle.h"
 #include "proxy/executor/migration/freeze.h"
 
 static void wait_slice(struct job *job)
@@ -26,9 +27,9 @@ static void end_slice(struct job *job)
     if (!job->status)
         memory->context->settled = MAX(memory->context->settled, slice->settles);
     if (slice->done) {
-        if (memory->guard == slice->done) {
-            CL(clReleaseEvent, memory->guard);
-            memory->guard = NULL;
+        if (*slice->guard == slice->done) {
+            CL(clReleaseEvent, *slice->guard);
+            *slice->guard = NULL;
         }
         CL(clReleaseEvent, slice->done);
     }
@@ -42,10 +43,11 @@ static void end_slice(struct job *job)
     staging_free(&slice->pinned);
 }
 
-static cl_int follow_writers(struct executor *executor, struct slice *slice)
+cl_int slice_follow_writers(struct slice *slice, const struct memory *memory)
 {
+    struct executor *executor = slice->job.client->executor;
     struct context *context = slice->memory->context;
-    if (slice->memory->version <= context->settled && !context->orders_on_host)
+    if (slice->settles || (memory->version <= context->settled && !context->orders_on_host))
         return CL_SUCCESS;
     slice->settles = executor->version;
     list_for_each (struct queue, queue, &executor->queues) {
@@ -66,7 +68,7 @@ static cl_int follow_writers(struct executor *executor, struct slice *slice)
     return CL_SUCCESS;
 }
 
-static struct memory *find_root(const struct client *client, uint64_t id)
+struct memory *slice_find(const struct client *client, uint64_t id)
 {
     struct memory *memory = client->reads_frozen ? freeze_find(client, id)
                                                  : object_find(client->executor, id, KIND_MEMORY);
@@ -75,22 +77,23 @@ static struct memory *find_root(const struct client *client, uint64_t id)
 
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t id)
 {
-    struct memory *memory = find_root(client, id);
+    struct memory *memory = slice_find(client, id);
     /* Pinning drops the lock. A frozen allocation may meanwhile be copied, and then written. */
     if (memory) {
         struct context *context = memory->context;
         context->object.references++;
         pinned_reserve(client->executor, context, MAX_FETCH);
         object_unref(client->executor, &context->object);
-        memory = find_root(client, id);
+        memory = slice_find(client, id);
     }
     if (!memory)
         return (void *)reply(client, message, CL_INVALID_MEM_OBJECT);
     struct slice *slice = job_new(client, message, sizeof(*slice), memory, wait_slice, end_slice);
     if (slice) {
         slice->memory = memory;
+        slice->guard = &memory->guard;
         slice->queue = memory->context->own_queue;
-        slice->job.status = follow_writers(client->executor, slice);
+        slice->job.status = slice_follow_writers(slice, memory);
     }
     return slice;
 }
@@ -105,10 +108,10 @@ struct job *slice_submit(struct slice *slice, cl_int status)
     if (!marked && memory->context->orders_on_host) {
         await_event(slice->done);
     } else if (!marked) {
-        if (memory->guard)
-            CL(clReleaseEvent, memory->guard);
+        if (*slice->guard)
+            CL(clReleaseEvent, *slice->guard);
         CL(clRetainEvent, slice->done);
-        memory->guard = slice->done;
+        *slice->guard = slice->done;
     }
     return &slice->job;
 }
@@ -211,24 +214,31 @@ cl_int unload_reads(const struct staging *pinned)
     return CL_SUCCESS;
 }
 
+char *slice_target(struct slice *slice, const struct fetch_fields *fields, size_t size)
+{
+    if (fields->into)
+        return fields->into;
+    /* The reply is a second copy. */
+    if (!can_spare(2 * size) || !buffer_reserve(&slice->result, size + 1))
+        return NULL;
+    slice->result.size = size;
+    return slice->result.data;
+}
+
 struct job *run_fetch(struct client *client, const struct message *message)
 {
+    if (message->fetch.memory == BUNDLE)
+        return bundle_fetch(client, message);
     struct slice *slice = slice_begin(client, message, message->fetch.memory);
     if (!slice)
         return NULL;
     size_t size = total_size(slice->memory, message->fetch.runs);
-    char *host = message->fetch.into;
     if (size == SIZE_MAX)
         return slice_submit(slice, CL_INVALID_VALUE);
-    if (!host) {
-        /* The reply is a second copy. */
-        if (!can_spare(2 * size) || !buffer_reserve(&slice->result, size))
-            return slice_submit(slice, CL_OUT_OF_HOST_MEMORY);
-        slice->result.size = size;
-        host = slice->result.data;
-    }
+    char *host = slice_target(slice, &message->fetch, size);
     return slice_submit(
-        slice, enqueue_runs(slice->memory, &slice->pinned, message->fetch.runs, host, false));
+        slice, host ? enqueue_runs(slice->memory, &slice->pinned, message->fetch.runs, host, false)
+                    : CL_OUT_OF_HOST_MEMORY);
 }
 
 /* The bytes are borrowed: a visitor's next message is not read until this job has ended. */
@@ -237,6 +247,8 @@ struct job *run_store(struct client *client, const struct message *message)
     const struct store_fields *fields = &message->store;
     if (client->executor->adopted && !client->executor->spilled)
         return reply(client, message, CL_INVALID_OPERATION);
+    if (fields->memory == BUNDLE)
+        return bundle_store(client, message);
     struct slice *slice = slice_begin(client, message, fields->memory);
     if (!slice)
         return NULL;

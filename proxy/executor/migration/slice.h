@@ -14,6 +14,7 @@ struct slice {
     cl_command_queue queue;
     uint64_t settles; /* the app's commands up to this version precede it */
     cl_event done;
+    cl_event *guard;      /* where later writers find `done` */
     struct buffer events; /* for add_event */
     struct buffer input, result, staging;
     struct staging pinned;
@@ -26,6 +27,12 @@ struct slice {
 /* On failure, replies and returns NULL. Enqueue on slice->queue, then submit. */
 struct slice *slice_begin(struct client *client, const struct message *message, uint64_t memory);
 struct job *slice_submit(struct slice *slice, cl_int status);
+/* A root allocation as this client sees it, or NULL. */
+struct memory *slice_find(const struct client *client, uint64_t id);
+/* For a slice that reads more allocations of its context than its own. */
+cl_int slice_follow_writers(struct slice *slice, const struct memory *memory);
+/* Where a fetch's bytes go. NULL when out of memory. */
+char *slice_target(struct slice *slice, const struct fetch_fields *fields, size_t size);
 
 /*
  * Runs are pairs of words, an offset and a size. Their bytes lie end to end in `host`. A discrete
