@@ -7,7 +7,10 @@ from crane.bench.workloads import WORKLOADS
 
 PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration", "drain", "protection")
 ROUTES = ("control", "default", "direct", "tcp")
-CASES = ("hot", "hot-large", "scattered", "everything", "idle")
+CASES = (
+    *("hot", "hot-large", "scattered", "everything", "idle"),
+    *("slow-link", "many", "many-idle", "far"),
+)
 
 
 def names_from(known: Sequence[str]) -> Callable[[str], list[str]]:

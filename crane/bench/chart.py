@@ -1,6 +1,7 @@
 """The results as one picture, with a panel for each part that was measured."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +11,25 @@ from matplotlib.figure import Figure
 
 from crane.base.units import format_size
 from crane.bench.comparison import Comparison
-from crane.bench.migration import Move
+from crane.bench.migration import Move, Plan
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
-from crane.bench.tables import TITLES
+from crane.bench.tables import TITLES, duration
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 GREY, BLUE, GREEN, ORANGE, PINK = "#888888", "#0072b2", "#009e73", "#d55e00", "#cc79a7"
 ROUTE_COLOURS = {"control": GREY, "default": BLUE, "direct": GREEN, "tcp": ORANGE}
 MODES = {True: ("live", BLUE), False: ("stop-and-copy", ORANGE)}
+CASE_LABELS = {
+    "slow-link": "all rewritten,\nat 100 MB/s",
+    "everything": "all rewritten",
+    "hot-large": "8 MiB rewritten",
+    "hot": "8 MiB rewritten",
+    "scattered": "8 MiB rewritten\nin scattered runs",
+    "far": "8 MiB rewritten,\n20 ms away",
+    "many": "in small buffers,\nall rewritten",
+    "many-idle": "in small buffers,\nten rewritten",
+}
 
 
 def _plain_log_ticks(axes: Axes, axis: str) -> None:
@@ -54,35 +65,38 @@ def _ratios(part: str, comparison: Comparison, axes: Axes) -> None:
 
 
 def _throughput(moves: Sequence[Move], axes: Axes) -> None:
-    plan = max((move.plan for move in moves), key=lambda p: (p.pattern == "hot", p.state_bytes))
+    plan = max((m.plan for m in moves), key=lambda p: (bool(p.bandwidth), p.state_bytes))
     for move in moves:
         shown = move.plan.case, move.plan.state_bytes, move.plan.source
         if move.app and shown == (plan.case, plan.state_bytes, plan.source):
             mode, colour = MODES[move.plan.live]
-            label = f"{mode}: longest gap {move.app.longest_gap_seconds * 1000:.0f} ms"
+            label = f"{mode}: longest stall {move.app.longest_gap_seconds * 1000:.0f} ms"
             times, rates = zip(*move.app.throughput, strict=True)
             axes.step(times, rates, where="pre", color=colour, linewidth=1.2, label=label)
             axes.axvline(move.app.move_seconds, color=colour, linestyle=":", linewidth=1)
     axes.axvline(0, color="black", linestyle=":", linewidth=1)
-    axes.set_title(f"Across a move of {format_size(plan.state_bytes)}, {plan.way}")
+    axes.set_title(f"{format_size(plan.state_bytes)}, {CASE_LABELS[plan.case]}".replace("\n", " "))
     axes.set_xlabel("seconds since the move began (dotted: its start and end)")
     axes.set(ylabel="the app's iterations a second", ylim=(0, None))
 
 
-def _pause_against_size(moves: Sequence[Move], axes: Axes) -> None:
-    ways = {move.plan.source: move.plan.way for move in moves}
-    for (source, way), style in zip(ways.items(), ("o-", "s--"), strict=False):
-        for live, (mode, colour) in MODES.items():
-            line = [m for m in moves if (m.plan.source, m.plan.live) == (source, live)]
-            gaps = [1000 * move.app.longest_gap_seconds for move in line if move.app]
-            sizes = [move.plan.state_bytes for move in line]
-            axes.loglog(sizes, gaps, style, color=colour, label=f"{mode}, {way}")
-    sizes = sorted({move.plan.state_bytes for move in moves})
-    axes.set_xticks(sizes, [format_size(size) for size in sizes])
-    axes.xaxis.set_minor_locator(ticker.NullLocator())
-    axes.set(title="Pause against size", ylabel="longest gap between iterations, ms")
-    axes.set_xlabel("state held, of which 8 MiB are rewritten without a break")
-    _plain_log_ticks(axes, "y")
+def _stalls(moves: Sequence[Move], axes: Axes) -> None:
+    """Of each case, only the largest state and the first way."""
+    shown: dict[str, Plan] = {}
+    for move in sorted(moves, key=lambda move: -move.plan.state_bytes):
+        shown.setdefault(move.plan.case, replace(move.plan, live=True))
+    plans = [shown[case] for case in CASE_LABELS if case in shown]
+    gaps = {move.plan: move.app.longest_gap_seconds for move in moves if move.app}
+    for live, (mode, colour) in MODES.items():
+        seconds = [gaps.get(replace(plan, live=live), 0) for plan in plans]
+        places = [row + (-0.2 if live else 0.2) for row in range(len(plans))]
+        bars = axes.barh(places, seconds, height=0.38, color=colour, label=mode)
+        axes.bar_label(bars, [duration(each) if each else "" for each in seconds], padding=3)
+    labels = [f"{format_size(plan.state_bytes)}, {CASE_LABELS[plan.case]}" for plan in plans]
+    axes.set_yticks(range(len(plans)), labels)
+    axes.margins(x=0.15)
+    axes.invert_yaxis()
+    axes.set(title="The app's longest stall", xlabel="seconds")
 
 
 def draw_chart(results: Results, file: Path) -> bool:
@@ -94,9 +108,7 @@ def draw_chart(results: Results, file: Path) -> bool:
     ]
     moves = [move for move in results.migration.moves if move.app] if results.migration else []
     if moves:
-        panels.append(partial(_throughput, moves))
-    if hot := [move for move in moves if move.plan.pattern == "hot"]:
-        panels.append(partial(_pause_against_size, hot))
+        panels += [partial(_stalls, moves), partial(_throughput, moves)]
     if not panels:
         return False
 

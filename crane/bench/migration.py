@@ -4,8 +4,9 @@ import json
 import tempfile
 import time
 from bisect import bisect
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -15,6 +16,7 @@ import psutil
 from crane.base.errors import CraneError
 from crane.base.units import format_size
 from crane.bench.devices import Device
+from crane.bench.distance import serve_through_relays
 from crane.bench.progress import Progress
 from crane.bench.routes import over_tcp
 from crane.bench.sandbox import Daemon, Sandbox, module_command
@@ -23,6 +25,9 @@ from crane.bench.statistics import longest_gap
 MARGIN_SECONDS = 0.5
 """How long the app is watched before a move and after it."""
 TIMELINE_POINTS = 80
+SLOW_LINK = 100e6
+SMALL_BUFFER = 4096
+DISTANCE = 0.02
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
@@ -35,10 +40,14 @@ class Plan:
     source: Device
     destination: Device
     live: bool
+    bandwidth: float = 0
+    """The cap on the copy, in bytes a second."""
+    delay_seconds: float = 0
+    """Each way, between the app and its source."""
 
     @property
     def way(self) -> str:
-        if self.source.driver == self.destination.driver:
+        if self.source != self.destination and self.source.driver == self.destination.driver:
             return f"device {self.source.number} → device {self.destination.number}"
         return f"{self.source.driver} → {self.destination.driver}"
 
@@ -57,6 +66,8 @@ class Experience:
     move_seconds: float
     throughput: list[tuple[float, float]]
     """Iterations a second, against seconds since `crane migrate` was started."""
+    work_lost_seconds: float
+    """How far it has fallen behind its earlier pace by the move's end, whatever the cause."""
 
 
 @dataclass(frozen=True)
@@ -89,12 +100,24 @@ def plan_moves(first: Device, second: Device, cases: Collection[str], full: bool
         ("idle", "idle", max(size, 256 << 20)),  # Less would measure only the preparation.
     ]
     ways = [(first, second), (second, first)] if full and first != second else [(first, second)]
-    return [
-        Plan(case, pattern, state_bytes, source, destination, live)
+    plans = [
+        Plan(case, pattern, state_bytes, source, destination, True)
         for case, pattern, state_bytes in table
-        if case in cases
         for source, destination in ways
-        for live in ([True] if pattern == "idle" else [True, False])
+    ]
+    buffers = 10_000 if full else 1000
+    plans += [
+        # Only the same model replays, and another would hide a stall in its own speed of launches.
+        Plan("slow-link", "everything", size, first, first, True, bandwidth=SLOW_LINK),
+        Plan("many", "many", buffers * SMALL_BUFFER, first, first, True),
+        Plan("many-idle", "many-idle", 10 * buffers * SMALL_BUFFER, first, first, True),
+        Plan("far", "hot", max(size // 4, 64 << 20), first, second, True, delay_seconds=DISTANCE),
+    ]
+    return [
+        replace(plan, live=live)
+        for plan in plans
+        if plan.case in cases
+        for live in ([True] if plan.pattern == "idle" else [True, False])
     ]
 
 
@@ -110,14 +133,25 @@ def measure_moves(sandbox: Sandbox, plans: Sequence[Plan], progress: Progress) -
         cache = tempfile.mkdtemp(prefix="cache-", dir=sandbox.folder)
         cold = dict.fromkeys(_CACHE_VARIABLES, cache) if plan.pattern != "idle" else None
         try:
-            source = sandbox.serve(plan.source)
-            with source.process:
+            with _serve_source(sandbox, plan) as source:
                 destination = sandbox.serve(plan.destination, environment=cold)
                 with destination.process:
                     result.moves.append(measure_move(sandbox, plan, source, destination))
         except CraneError as error:
             result.failures[str(plan)] = str(error)
     return result
+
+
+@contextmanager
+def _serve_source(sandbox: Sandbox, plan: Plan) -> Iterator[Daemon]:
+    if plan.delay_seconds:
+        relay = "127.0.0.2"
+        with serve_through_relays(sandbox, plan.source, {plan.delay_seconds: relay}) as daemon:
+            yield replace(daemon, host=relay)
+    else:
+        daemon = sandbox.serve(plan.source)
+        with daemon.process:
+            yield daemon
 
 
 def _lack_of_room(plan: Plan) -> str | None:
@@ -137,13 +171,15 @@ def measure_move(sandbox: Sandbox, plan: Plan, source: Daemon, destination: Daem
     """Start the app, move it, kill the source, and have the app check its state."""
     name = f"bench-{source.process.pid}"
     holder = module_command("crane.bench.holder", plan.pattern, plan.state_bytes)
+    options = [] if plan.live else ["--stop-and-copy"]
+    options += ["--bandwidth", f"{plan.bandwidth:.0f}B/s"] if plan.bandwidth else []
     with sandbox.start([*over_tcp(source.address, "--name", name), *holder]) as app:
         while app.read_line() != "ready":
             pass
         # The longer lead lets the source finish readying its next worker.
         time.sleep(2 * MARGIN_SECONDS)
         started = time.monotonic()
-        report = sandbox.migrate(name, destination, [] if plan.live else ["--stop-and-copy"])
+        report = sandbox.migrate(name, destination, options)
         ended = time.monotonic()
         time.sleep(MARGIN_SECONDS)
         source.process.kill()
@@ -175,7 +211,9 @@ def _experience(moments: Sequence[float], started: float, ended: float) -> Exper
         if moments[index] - moments[opened] >= window:
             throughput.append(_point(moments, opened, index, started))
             opened = index
-    return Experience(longest_gap(moments, started, last), usual, ended - started, throughput)
+    during = moments[len(before) - 1 : bisect(moments, ended) + 1]
+    lost = max(0, during[-1] - during[0] - usual * (len(during) - 1))
+    return Experience(longest_gap(moments, started, last), usual, ended - started, throughput, lost)
 
 
 def _point(moments: Sequence[float], opened: int, closed: int, zero: float) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The results as tables for a terminal."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from rich import box
@@ -100,8 +101,14 @@ def _overheads(overheads: Overheads) -> Iterator[Table | str]:
         )
 
 
-def _gap(move: Move | None) -> str:
-    return duration(move.app.longest_gap_seconds) if move and move.app else ""
+def _figures(move: Move | None) -> tuple[str, str, str]:
+    """The longest stall, the work lost, and the whole move's length."""
+    if not move:
+        return "", "", ""
+    whole = duration(move.report["total_ms"] / 1000)
+    if not move.app:
+        return "", "", whole
+    return duration(move.app.longest_gap_seconds), duration(move.app.work_lost_seconds), whole
 
 
 def _copy_rate(move: Move) -> float:
@@ -110,29 +117,28 @@ def _copy_rate(move: Move) -> float:
 
 
 def _migration(migration: Migration) -> Iterator[Table | str]:
-    headings = ("state", "usual\ngap", "longest\ngap", "with stop-\nand-copy", "pause", "rounds")
-    stopped = {
-        (move.plan.case, move.plan.state_bytes, move.plan.source): move
-        for move in migration.moves
-        if not move.plan.live
-    }
+    figures = "longest\nstall", "work\nlost", "whole\nmove"
+    stopped = {replace(m.plan, live=True): m for m in migration.moves if not m.plan.live}
     live = [move for move in migration.moves if move.plan.live]
-    for source, way in {move.plan.source: move.plan.way for move in live}.items():
-        title = f"Moves, {way}: gaps between the app's iterations"
-        table = _table(title, "", *headings, "sent ÷\nstate", "copy,\nGB/s")
-        for move in (move for move in live if move.plan.source == source):
+    for way in dict.fromkeys(move.plan.way for move in live):
+        title = f"Moves, {way}: live, and then with stop-and-copy"
+        table = _table(title, "", "state", "usual\nstep", *figures, "sent ÷\nstate", *figures)
+        for move in (move for move in live if move.plan.way == way):
+            stall, *others = _figures(move)
             table.add_row(
                 move.plan.case,
                 format_size(move.plan.state_bytes),
                 duration(move.app.usual_gap_seconds) if move.app else "",
-                f"[bold]{_gap(move)}[/]",
-                _gap(stopped.get((move.plan.case, move.plan.state_bytes, source))),
-                duration(move.report["pause_ms"] / 1000),
-                str(move.report["rounds"]),
+                f"[bold]{stall}[/]",
+                *others,
                 _digits(move.sent_per_state),
-                "" if move.app else _digits(_copy_rate(move) / 1e9),
+                *(f"[dim]{each}[/]" for each in _figures(stopped.get(move.plan))),
             )
         yield table
+    for move in live:
+        if not move.app:
+            rate = _digits(_copy_rate(move) / 1e9)
+            yield f"With the app idle, the copy runs at {rate} GB/s, {move.plan.way}.\n"
     for plan, reason in migration.skipped.items():
         yield f"Skipped {plan}: {reason}."
 
@@ -181,13 +187,12 @@ def print_tables(results: Results) -> None:
     if any("control" in comparison.routes for comparison in results.comparisons.values()):
         console.print("The control is native again, and so shows the noise.")
     console.print()
-    blocks: list[Table | str] = []
+    blocks: list[Table | str] = [*_migration(results.migration)] if results.migration else []
     for part, comparison in results.comparisons.items():
         blocks.append(_comparison(part, comparison))
         if rates := list(_call_rates(comparison)):
             blocks += [*rates, ""]
     blocks += _overheads(results.overheads) if results.overheads else []
-    blocks += _migration(results.migration) if results.migration else []
     blocks += [_drain(results.drain)] if results.drain else []
     blocks += _protection(results.protection) if results.protection else []
     for block in blocks:
