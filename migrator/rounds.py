@@ -62,13 +62,14 @@ class Rounds:
         """What differs, and how long it would take to find and send that."""
         started = time.monotonic()
         differences = self._precopy.compare()
-        expected = time.monotonic() - started + self.time_to_send(size_of(differences))
-        self._meter.update(expected_pause=expected if self._transfer.rate else None)
+        scanning, size = time.monotonic() - started, size_of(differences)
+        expected = scanning + self.time_to_send(size, FASTEST_LINK)
+        self._meter.update(expected_pause=expected if self._transfer.rate_for(size) else None)
         return differences, expected
 
     def time_to_send(self, size: int, otherwise: float = 0) -> float:
         """`otherwise` is the rate to assume if none is known."""
-        rate = self._transfer.rate or self._options.bandwidth or otherwise
+        rate = self._transfer.rate_for(size) or self._options.bandwidth or otherwise
         return size / rate if rate else 0.0
 
     def _note_sent(self, size: int) -> None:
@@ -114,10 +115,11 @@ class Rounds:
                 # Even with nothing to send, the first round notes which allocations are clean.
                 is_worth_it = is_first or size_of(cold) >= left * (1 - PROGRESS) > 0
                 self._first_size = self._first_size or left
+                is_measured = self._transfer.rate_for(left)
                 if is_worth_it and self._sent + left <= self._first_size + allowance:
                     self.send(cold)
                     self._sent += size_of(cold)
-                elif expected <= self._budget and (self._transfer.rate or left < STREAM_WORTHY):
+                elif expected <= self._budget and (is_measured or left < STREAM_WORTHY):
                     return None
                 elif is_known or (tries := tries + 1) > 1:
                     return differences, expected
@@ -134,7 +136,7 @@ class Rounds:
         sending = self.time_to_send(
             size_of(e for e in hot if e.allocation.size > SMALL), FASTEST_LINK
         )
-        scanning = expected - self.time_to_send(size_of(hot))
+        scanning = expected - self.time_to_send(size_of(hot), FASTEST_LINK)
         return (
             context.status.can_follow
             and self.method == "pause"
@@ -203,7 +205,7 @@ class Rounds:
                 differences, expected = self.compare()
                 left = size_of(differences)
                 least, stalls = min(least, left), 0 if left < least * PROGRESS else stalls + 1
-                is_measured = self._transfer.rate or not left
+                is_measured = self._transfer.rate_for(left) or not left
                 if (is_measured and expected <= self._budget) or not self._has_time(2 * expected):
                     return
                 if stalls == len(THROTTLES):

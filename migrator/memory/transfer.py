@@ -70,6 +70,10 @@ class Transfer:
         """Bytes of memory a second, of late. Zero until some have been carried."""
         return self._recent_bytes / self._recent_seconds if self._recent_seconds else 0.0
 
+    def rate_for(self, size: int) -> float:
+        """Zero if only far less has been carried: that measures the round trip, not the link."""
+        return self.rate if 8 * self._recent_bytes >= min(size, PIECE_SIZE) else 0.0
+
     def close(self) -> None:
         for end in self._own_ends:
             end.close()

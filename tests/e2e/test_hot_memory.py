@@ -102,7 +102,7 @@ def test_a_protected_app_stays_protected_across_a_replay(lab):
 def caught_under_a_deadline(app, destination, seconds, preamble=""):
     command = [CRANE[0], "-c", preamble + UNDER_A_DEADLINE, app.name, destination, seconds]
     migrator = app.lab.spawn(command, env={"CRANE_STOP_AT": "following"})
-    assert migrator.stops(), migrator.stderr
+    assert migrator.stops(), migrator.stdout + migrator.stderr
     return migrator
 
 

@@ -1,7 +1,8 @@
 """The copy loop's ends."""
 
 from crane.apps.session import Reply
-from crane.migrator.memory.copy import from_worker
+from crane.migrator.memory.copy import PIECE_SIZE, from_worker
+from crane.migrator.memory.transfer import Transfer
 from crane.proxy.embedded import EmbeddedExecutor
 
 FREED = 2
@@ -24,3 +25,12 @@ def test_reading_ahead_past_a_freed_allocation_leaves_the_last_extent_whole():
     pieces = [(memory, [0, 4]) for memory in (1, FREED, 3)]
     first, second = from_worker(Memory(), pieces, lambda memory, _: unread.append(memory))
     assert (bytes(first.data), bytes(second.data), unread) == (b"\1" * 4, b"\3" * 4, [FREED])
+
+
+def test_a_small_batch_says_nothing_of_the_time_for_a_large_one():
+    transfer = Transfer(None, None, None)
+    transfer._relay = lambda _, batch: {"sent": 0, "unread": [], "status": 0}
+    transfer.send([(1, [0, 4096])], lambda _: None)
+    assert transfer.rate_for(4096) > 0 == transfer.rate_for(32 << 20)
+    transfer.send([(1, [0, PIECE_SIZE])], lambda _: None)
+    assert transfer.rate_for(32 << 20) > 0
