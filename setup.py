@@ -23,11 +23,14 @@ CORE = [
     "crane/base/*.c",
     "crane/wire/codec.c",
     "crane/wire/transport/ring.c",
+    "crane/wire/transport/spin.c",
     "crane/wire/channel.c",
     "crane/wire/transport/local.c",
     f"{GENERATED}/layouts.c",
 ]
 LIBRARY = ["-shared", "-Wl,-Bsymbolic,-z,defs,-z,nodelete,--gc-sections"]
+# Static and hidden: crane/wire/bridge/tls.h says why.
+OPENSSL = ["-l:libssl.a", "-l:libcrypto.a", "-Wl,--exclude-libs,ALL"]
 
 # Each product's sources, and how it is linked.
 PRODUCTS = {
@@ -38,22 +41,28 @@ PRODUCTS = {
     "libcrane-executor.so": ([*CORE, "proxy/executor/**/*.c"], LIBRARY),
     "libcrane-wire.so": ([*CORE, "crane/wire/blocking.c"], LIBRARY),
     "libcrane-bridge.so": (
-        [
-            *CORE,
-            "crane/wire/transport/bridge.c",
-            "crane/wire/transport/curve.c",
-            "crane/wire/transport/mirror.c",
-        ],
-        [*LIBRARY, "-lzmq"],
+        [*CORE, "crane/wire/bridge/*.c"],
+        [*LIBRARY, "-lzmq", *OPENSSL],
     ),
     "libcrane-preload.so": (["crane/preload.c"], LIBRARY),
     "signal-witness": (["crane/witness.c"], []),
     "crane-calls": (["crane/bench/calls.c"], []),
+    "libcrane-simulated.so": (["crane/bench/simulated.c"], LIBRARY),
+    "libcrane-copies.so": (["crane/bench/copies.c"], LIBRARY),
+    "crane-floors": (
+        [
+            *CORE,
+            *(f"crane/wire/bridge/{n}.c" for n in ("curve", "endpoint", "tls")),
+            "crane/bench/floors.c",
+        ],
+        ["-Wl,--gc-sections", "-lzmq", *OPENSSL],
+    ),
 }
 
 HEADERS = {
     "CL/cl_icd.h": "opencl-c-headers",
     "xxhash.h": "libxxhash-dev",
+    "openssl/ssl.h": "libssl-dev",
     "zmq.h": "libzmq3-dev",
     "msgpack.h": "libmsgpack-c-dev (on Debian 12, libmsgpack-dev)",
 }
@@ -102,7 +111,9 @@ class Compiler:
                 raise SystemExit(f"Crane needs the header {header}. Install the package {package}.")
         # The library was renamed in version 6.
         probe = [*self.link, *words("LDFLAGS"), "-shared", "-xc", "-", "-o", os.devnull]
-        self.msgpack = "-lmsgpack-c" if succeeds([*probe, "-lmsgpack-c"]) else "-lmsgpackc"
+        self.libraries = ["-lmsgpack-c" if succeeds([*probe, "-lmsgpack-c"]) else "-lmsgpackc"]
+        # Some distributions build OpenSSL with these, and the linker drops them where it is not.
+        self.libraries += [each for each in ("-lz", "-lzstd") if succeeds([*probe, each])]
 
     def build_object(self, source):
         target = self.objects / source.with_suffix(".o")
@@ -123,7 +134,7 @@ class Compiler:
             objects = list(pool.map(self.build_object, sources))
         # Running apps have the old file mapped, so it is replaced and never written into.
         fresh = target.with_name(f".{target.name}")
-        libraries = [*words("LDFLAGS"), "-Wl,--as-needed", *flags, self.msgpack, "-ldl"]
+        libraries = [*words("LDFLAGS"), "-Wl,--as-needed", *flags, *self.libraries, "-ldl"]
         run([*self.link, *objects, "-o", fresh, *libraries])
         fresh.replace(target)
 

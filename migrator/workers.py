@@ -17,20 +17,23 @@ if TYPE_CHECKING:
 
 
 def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
-    if transport != "zmq":
+    if transport == Route.SHM:
         worker.grant()
         return Location("local", Route.SHM, worker.path, worker.name, selector=selector)
 
     import socket
 
-    from crane.wire.keys import KeyPair, own_key
+    from crane.wire.keys import WorkerKeys, own_key
 
-    pair, endpoint = KeyPair.generate(), f"ipc://@crane-{worker.name}"
+    keys = WorkerKeys.generate(own_key().public, transport == Route.TLS)
+    endpoint = f"ipc://@crane-{worker.name}"
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(f"\0crane-{worker.name}")
     listener.listen()
-    worker.grant(listener, endpoint=endpoint, secret_key=pair.secret, client_key=own_key().public)
-    return Location("local", Route.ZMQ, endpoint, worker.name, pair.public, selector)
+    worker.grant(listener, endpoint=endpoint, secret_key=keys.secret, client_key=keys.admitted)
+    return Location(
+        "local", Route(transport), endpoint, worker.name, keys.server, selector, app_key=keys.app
+    )
 
 
 def direct_location(selector: str) -> Location:
@@ -83,7 +86,7 @@ def vacate(location: Location, timeout: float) -> bool:
         with suppress(CraneError, OSError), SnapshotReader(Path(location.address)) as snapshot:
             if snapshot.manifest.token.hex() == location.worker:
                 os.unlink(location.address)
-    elif location.route == Route.ZMQ:
+    elif location.route.is_bridged:
         from crane.apps.session import Session, WorkerGone
 
         try:

@@ -175,9 +175,9 @@ class Worker(WorkerHandle):
         listener: socket.socket | None = None,
         orphan_seconds: float = ORPHAN_SECONDS,
         ledger: Sequence[str] = (),
-        **zmq_settings: Any,
+        **network: Any,
     ) -> None:
-        """Clients may connect as soon as this returns. It takes the listener, which is ZeroMQ's.
+        """Clients may connect as soon as this returns. It takes the listener, which is remote.
 
         `ledger` is the worker's files there. At the first, a later daemon may open a new line.
         """
@@ -189,7 +189,7 @@ class Worker(WorkerHandle):
         try:
             listeners += map(unix.listen, ledger[:1])
             descriptors = [each.fileno() for each in listeners]
-            socket.send_fds(self._line, [pack(grant | zmq_settings)], descriptors)
+            socket.send_fds(self._line, [pack(grant | network)], descriptors)
         except OSError as error:
             paths.remove(self.path)
             raise CraneError("a worker has ended before its time. Try again.") from error

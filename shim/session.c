@@ -1,5 +1,6 @@
 /* The app's start, forks and exit. Nothing here runs before the first OpenCL call. */
 #include <errno.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #include "crane/base/private.h"
@@ -82,6 +83,9 @@ static void session_start(void)
     app.streams = !shortcut_disabled("stream");
     app.eager = !shortcut_disabled("eager");
     app.shares_host_memory = !shortcut_disabled("zero-copy");
+    app.returns_early = !shortcut_disabled("early");
+    app.skips_unchanged =
+        !shortcut_disabled("unchanged") && getrandom(&app.hash_seed, sizeof(app.hash_seed), 0) > 0;
     pthread_once(&once, watch_forks);
     if (!connect_app(&problem)) {
         complain("this program gets no OpenCL device: %s.",
@@ -101,7 +105,7 @@ void (*const on_first_call)(void) = session_start;
 static void take_leave(struct connection *connection)
 {
     struct message leaving = {OP_PONG, .pong = {.leaving = true}};
-    if (connection->channel->socket >= 0 || gate_is_closed()) {
+    if (!connection_is_remote(connection) || gate_is_closed()) {
         connection_send(connection, &leaving, SEND_NOW);
         return;
     }

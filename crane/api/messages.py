@@ -110,7 +110,8 @@ MESSAGES = [
     # Commands.
     Command(40, "launch", function=NUMBER, dimensions=NUMBER, has_local=NUMBER, offset=TRIPLE,
             size=TRIPLE, local=TRIPLE, arguments=WORDS, values=BYTES),
-    Command(41, "read", **_TRANSFER),
+    # The reply may leave out the chunks that are `known`: see crane/wire/chunk_hash.h.
+    Command(41, "read", **_TRANSFER, known=WORDS),
     Command(42, "write", **_TRANSFER, bytes=BYTES),
     Message(43, "write_more", EXECUTOR, bytes=BYTES),
     Command(44, "copy", source=NUMBER, target=NUMBER, source_origin=TRIPLE, target_origin=TRIPLE,
@@ -235,7 +236,7 @@ MESSAGES = [
 # fmt: on
 
 ENUMS = {
-    "route": ["none", "shm", "zmq", "direct"],
+    "route": ["none", "shm", "zmq", "direct", "tls"],
     "state": [
         "running",
         "moving",

@@ -163,10 +163,26 @@ def request_worker(
     patience = min(patience or ANSWER_SECONDS, ANSWER_SECONDS)
     address = _find(target.host, patience)
     daemon = daemon_at(target.host, patience, address)
-    grant = daemon.worker(name=name, pid=pid, selector=target.selector, claim=claim)
-    worker = grant["worker"]
+    more = {"tls": True} if transport == Route.TLS else {}
+    try:
+        grant = daemon.worker(name=name, pid=pid, selector=target.selector, claim=claim, **more)
+    except rpc.BadRequest as error:
+        if not more:
+            raise
+        raise CraneError(
+            f"{target.host} runs an earlier Crane, which has no --transport tls. Upgrade it."
+        ) from error
+    host, worker = str(target.host), grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
-    if transport != "zmq" and worker.isalnum() and unix.is_served(path):
-        return Location(str(target.host), Route.SHM, path, worker, selector=target.selector)
-    endpoint = str(Host(address.name, grant["port"]))
-    return Location(str(target.host), Route.ZMQ, endpoint, worker, grant["key"], target.selector)
+    if transport == Route.SHM and worker.isalnum() and unix.is_served(path):
+        return Location(host, Route.SHM, path, worker, selector=target.selector)
+    route, endpoint = Route.TLS if more else Route.ZMQ, str(Host(address.name, grant["port"]))
+    return Location(
+        host,
+        route,
+        endpoint,
+        worker,
+        grant["key"],
+        target.selector,
+        app_key=grant.get("app_key", b""),
+    )

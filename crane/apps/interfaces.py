@@ -12,7 +12,15 @@ class DaemonInterface(Protocol):
 
     def apps(self) -> list[Row]: ...
 
-    def worker(self, *, name: str, pid: int, selector: str = "", claim: Claim | None = None) -> Row:
+    def worker(
+        self,
+        *,
+        name: str,
+        pid: int,
+        selector: str = "",
+        claim: Claim | None = None,
+        tls: bool = False,
+    ) -> Row:
         """Grants one. With no claim, it is only for a look."""
 
     def has_worker(self, *, worker: str) -> bool: ...
@@ -55,10 +63,10 @@ class SupervisorInterface(Protocol):
 class StreamInterface(Protocol):
     """One end of the stream that carries memory from worker to worker."""
 
-    def listen(self, *, local: bool) -> Row:
+    def invite(self, *, local: bool) -> Row:
         """Returns the invitation that the other end needs."""
 
-    def dial(self, *, address: str, invitation: Row) -> None: ...
+    def join(self, *, address: str, invitation: Row) -> None: ...
 
     def push(
         self, *, pieces: list[tuple[int, list[int]]], compress: bool, frozen: bool = False

@@ -31,19 +31,27 @@ class Route(StrEnum):
     SHM = "shm"
     ZMQ = "zmq"
     DIRECT = "direct"
+    TLS = "tls"
+
+    @property
+    def is_bridged(self) -> bool:
+        return self in (Route.ZMQ, Route.TLS)
 
 
 class Location(NamedTuple):
     host: str
     route: Route
     address: str
-    """A socket's path, a ZeroMQ endpoint, or the file's path."""
+    """A socket's path, an endpoint, or the file's path."""
     worker: str
     """The name that the executor answers to, or the snapshot's token."""
     server_key: bytes = b""
+    """For ZeroMQ, the worker's public key. For TLS, the one that it shares with its clients."""
     selector: str = ""
     kept: bool = False
     """The snapshot is part of a checkpoint, and outlives its use."""
+    app_key: bytes = b""
+    """See WorkerKeys. A host of the first release makes none."""
 
     @property
     def target(self) -> Target:
@@ -59,8 +67,8 @@ class Location(NamedTuple):
 
     def connect_message(self, libraries: list[str]) -> Message:
         """What the shim needs to connect."""
-        public = secret = b""
-        if self.route == Route.ZMQ:
+        public, secret = self.app_key[:32], self.app_key[32:]
+        if self.route == Route.ZMQ and not self.app_key:
             from crane.wire.keys import own_key
 
             public, secret = own_key()

@@ -78,7 +78,7 @@ def _ended(location: Location) -> WorkerGone:
 
 def _is_running(location: Location) -> bool:
     with suppress(OSError, CraneError):
-        if location.route != Route.ZMQ:
+        if not location.route.is_bridged:
             return unix.is_served(location.address)
         from crane.apps.daemon import worker_has_ended
 
@@ -100,12 +100,12 @@ def _has_crashed(location: Location) -> bool:
     from crane.apps.daemon import is_closed, worker_has_ended
 
     with suppress(CraneError):
-        return location.route == Route.ZMQ and is_closed(location) and worker_has_ended(location)
+        return location.route.is_bridged and is_closed(location) and worker_has_ended(location)
     return False
 
 
 def _check_port(location: Location, timeout: float) -> None:
-    """ZeroMQ would try for ever, and not say why."""
+    """A bridge would try for ever, and not say why."""
     from crane.apps.daemon import refuses, worker_has_ended
 
     problem = f"the worker at {location.address} cannot be reached"
@@ -128,12 +128,17 @@ def _check_port(location: Location, timeout: float) -> None:
 
 
 def _connect(location: Location, timeout: float) -> Any:
-    if location.route != Route.ZMQ:
+    if not location.route.is_bridged:
         return load("wire").local_channel_connect(location.address.encode(errors="surrogateescape"))
     from crane.wire.keys import own_key
 
     _check_port(location, timeout)
-    return load("bridge").bridge_connect(location.address.encode(), location.server_key, *own_key())
+    bridge, endpoint = load("bridge"), location.address.encode()
+    if len(location.server_key) != 32:
+        raise CraneError(f"{location.host} has given a key of the wrong size.")
+    if location.route == Route.TLS:
+        return bridge.bridge_connect_tls(endpoint, location.server_key, False)
+    return bridge.bridge_connect(endpoint, location.server_key, *own_key())
 
 
 class Session(Executor):

@@ -1,6 +1,8 @@
 /* Times single OpenCL calls and transfers, which Python's own cost per call would hide.
  *
  *   crane-calls calls | bandwidth | stream    print {"device": NAME, "seconds": {WHAT: TIME}}
+ *   crane-calls simulated                     the same, for the device of simulated.c
+ *   crane-calls repeat read | transfer COUNT  do that so often, between two lines of stdin
  *   crane-calls idle | bare                   print the pid and wait for stdin to close, after
  *                                             using OpenCL or without having loaded it
  */
@@ -66,6 +68,10 @@ static cl_kernel kernel;
 static cl_mem total, addend;
 /* What `total` will hold if no launch is lost, and what `addend` holds. */
 static cl_uint expected_total, current_addend = 1;
+
+/* That device's kernels compute nothing, and take a microsecond for each work-item. */
+static bool is_simulated;
+static size_t work_items = 1;
 
 static struct {
     cl_mem buffer;
@@ -192,8 +198,8 @@ static void launch(void)
 {
     const size_t one = 1;
 
-    CALL(EnqueueNDRangeKernel, queue, kernel, 1, NULL, &one, &one, 0, NULL, NULL);
-    expected_total += current_addend;
+    CALL(EnqueueNDRangeKernel, queue, kernel, 1, NULL, &work_items, &one, 0, NULL, NULL);
+    expected_total += is_simulated ? 0 : current_addend;
 }
 
 static void launch_and_finish(void)
@@ -225,6 +231,13 @@ static void read_total(void)
     CALL(EnqueueReadBuffer, queue, total, CL_TRUE, 0, sizeof(value), &value, 0, NULL, NULL);
     if (value != expected_total)
         fail("a launch or a write was lost");
+}
+
+static void step(void)
+{
+    for (int i = 0; i < 10; i++)
+        launch();
+    read_total();
 }
 
 static void retain_and_release(void)
@@ -297,6 +310,19 @@ static void measure_calls(void)
     report("set an argument", time_of(set_argument, 50000, seconds));
     report("device query", time_of(query, 50000, seconds));
     report("retain and release", time_of(retain_and_release, 50000, seconds));
+}
+
+static void measure_simulated(void)
+{
+    const double seconds = 0.15;
+
+    report("streamed launch", time_of(launch, LAUNCH_BATCH, seconds));
+    report("4-byte blocking read", time_of(read_total, 100, seconds));
+    work_items = 20;
+    report("launch and finish", time_of(launch_and_finish, 100, seconds));
+    report("10 kernels of 20 µs, and a read", time_of(step, 20, seconds));
+    work_items = 500;
+    report("10 kernels of 500 µs, and a read", time_of(step, 10, seconds));
 }
 
 static cl_uint pattern(size_t word, size_t size)
@@ -379,6 +405,37 @@ static int wait_for_stdin(void)
     return 0;
 }
 
+static void write_and_read(void)
+{
+    write_block();
+    read_block();
+}
+
+static void await_line(void)
+{
+    puts("ready");
+    fflush(stdout);
+    getchar();
+}
+
+static int repeat(const char *what, int count)
+{
+    bool transfers = strcmp(what, "transfer") == 0;
+
+    is_simulated = true;
+    warm_up();
+    if (transfers) {
+        transfer.size = 16 * MIB;
+        transfer.host = calloc(1, transfer.size);
+        transfer.buffer = create_buffer(transfer.size, NULL);
+        run_batch(write_and_read, 2);
+    }
+    await_line();
+    run_batch(transfers ? write_and_read : read_total, count);
+    await_line();
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -388,9 +445,13 @@ int main(int argc, char **argv)
         {"calls", measure_calls},
         {"bandwidth", measure_bandwidth},
         {"stream", measure_stream},
+        {"simulated", measure_simulated},
     };
     const char *mode = argc == 2 ? argv[1] : "";
 
+    if (argc == 4 && strcmp(argv[1], "repeat") == 0)
+        return repeat(argv[2], (int)strtol(argv[3], NULL, 10));
+    is_simulated = strcmp(mode, "simulated") == 0;
     if (strcmp(mode, "bare") == 0)
         return wait_for_stdin();
     if (strcmp(mode, "idle") == 0) {
@@ -409,6 +470,7 @@ int main(int argc, char **argv)
             return 0;
         }
     }
-    fprintf(stderr, "usage: crane-calls calls | bandwidth | stream | idle | bare\n");
+    fprintf(stderr,
+            "usage: crane-calls calls | bandwidth | stream | simulated | repeat | idle | bare\n");
     return 2;
 }

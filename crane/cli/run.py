@@ -19,9 +19,9 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--transport",
-        choices=["shm", "zmq"],
+        choices=["shm", "zmq", "tls"],
         default="shm",
-        help="how to reach a worker on this machine (default: shm)",
+        help="how to reach a worker (default: shm on this machine, and zmq on any other)",
     )
     parser.add_argument(
         "--host-timeout",

@@ -13,17 +13,38 @@ EXPORTED int blocking_receive(struct channel *channel, double seconds, struct by
 {
     int64_t deadline = now() + (int64_t)(seconds * (double)SECOND);
     for (;;) {
-        uint32_t doorbell = ring_doorbell(&channel->in);
+        uint32_t ticket = channel_ticket(channel);
         bool broken = channel->broken;
-        ring_set_reader_state(&channel->in, READER_WAITING);
+        channel_set_reader(channel, READER_WAITING);
         if (channel_next_packet(channel, body))
             return 1;
         if (broken)
             return -1;
         if (now() >= deadline)
             return 0;
-        ring_wait_for_data(&channel->in, doorbell, READER_WAITING, deadline);
+        channel_wait(channel, ticket, READER_WAITING, deadline);
     }
+}
+
+/* Fills `data`. False if the channel breaks, or nothing comes for so many seconds. */
+EXPORTED bool blocking_read(struct channel *channel, char *data, size_t size, double seconds)
+{
+    int64_t patience = (int64_t)(seconds * (double)SECOND), deadline = now() + patience;
+    while (size) {
+        uint32_t ticket = channel_ticket(channel);
+        bool broken = channel->broken;
+        channel_set_reader(channel, READER_WAITING);
+        size_t count = channel_read(channel, data, size);
+        if (!count && (broken || now() >= deadline))
+            return false;
+        if (count)
+            deadline = now() + patience;
+        else
+            channel_wait(channel, ticket, READER_WAITING, deadline);
+        data += count;
+        size -= count;
+    }
+    return true;
 }
 
 EXPORTED void blocking_break(struct channel *channel)

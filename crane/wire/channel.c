@@ -2,6 +2,7 @@
 
 #include "crane/base/private.h"
 #include "crane/base/system.h"
+#include "crane/wire/transport/spin.h"
 
 /* Buffers that an unusually long packet made larger than this are not kept. */
 #define KEPT_CAPACITY ((size_t)64 << 10)
@@ -45,8 +46,28 @@ EXPORTED void channel_close(struct channel *channel)
 
 void channel_flush(struct channel *channel, enum urgency urgency)
 {
-    if (urgency != SEND_HELD)
-        ring_publish(&channel->out, channel->written, urgency == SEND_NOW);
+    if (urgency == SEND_HELD)
+        return;
+    if (urgency == SEND_NOW)
+        atomic_store_explicit(&channel->flushed, channel->written, memory_order_relaxed);
+    ring_publish(&channel->out, channel->written, urgency == SEND_NOW);
+    if (channel->push)
+        channel->push(channel);
+}
+
+void channel_wait(struct channel *channel, uint32_t ticket, enum reader_state as, int64_t deadline)
+{
+    if (channel->wait)
+        channel->wait(channel, deadline);
+    else
+        ring_wait_for_data(&channel->in, ticket, as, deadline);
+}
+
+void channel_spin_and_wait(struct channel *channel, uint32_t ticket, enum reader_state as,
+                           int64_t deadline)
+{
+    if (!spin_on(&channel->in, &channel->out, ticket))
+        channel_wait(channel, ticket, as, deadline);
 }
 
 bool channel_await_room(struct channel *channel, size_t size, const _Atomic bool *give_up)
@@ -62,7 +83,7 @@ bool channel_await_room(struct channel *channel, size_t size, const _Atomic bool
         if (channel->stalled)
             channel->stalled(channel->stalled_context, size, now() + patience);
         else
-            ring_wait_for_space(&channel->out, size, now() + patience);
+            channel_wait_for_room(channel, size, now() + patience);
         patience = MIN(patience * 2, 200 * MILLISECOND);
     }
     return true;
@@ -77,6 +98,8 @@ bool channel_write(struct channel *channel, struct bytes bytes, enum urgency urg
         memcpy(ring_at(&channel->out, channel->written), bytes.data, size);
         channel->written += size;
         bytes = bytes_from(bytes, size);
+        if (bytes.size)
+            channel_flush(channel, SEND_NOW);
     }
     channel_flush(channel, urgency);
     return !channel->broken;
@@ -149,6 +172,16 @@ bool channel_next_packet(struct channel *channel, struct bytes *body)
         return true;
     atomic_store(&channel->seen, head);
     return false;
+}
+
+size_t channel_read(struct channel *channel, void *data, size_t size)
+{
+    size = MIN(MIN(size, RING_STEP), ring_head(&channel->in) - channel->taken);
+    memcpy(data, ring_at(&channel->in, channel->taken), size);
+    channel->taken += size;
+    if (channel->taken / RING_STEP != ring_tail(&channel->in) / RING_STEP)
+        ring_consume(&channel->in, channel->taken);
+    return size;
 }
 
 bool channel_next(struct channel *channel, struct message *message)

@@ -28,6 +28,25 @@ class KeyPair(NamedTuple):
         return cls(*map(z85.decode, zmq.curve_keypair()))
 
 
+class WorkerKeys(NamedTuple):
+    """For one worker. The app gets a key of its own, so that the user's is never in its memory."""
+
+    secret: bytes
+    admitted: bytes
+    """The public keys of its clients. With none it speaks TLS, and `server` is the same secret."""
+    server: bytes
+    app: bytes
+    """A public key and a secret one."""
+
+    @classmethod
+    def generate(cls, owner: bytes, tls: bool) -> "WorkerKeys":
+        if tls:
+            shared = os.urandom(32)
+            return cls(shared, b"", shared, b"")
+        worker, app = KeyPair.generate(), KeyPair.generate()
+        return cls(worker.secret, owner + app.public, worker.public, b"".join(app))
+
+
 def format_key(key: bytes, prefix: str = PUBLIC) -> str:
     return prefix + base64.urlsafe_b64encode(key).decode().rstrip("=")
 

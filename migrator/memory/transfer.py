@@ -87,7 +87,8 @@ class Transfer:
         return end
 
     def open_stream(self, source_has_room: Callable[[], bool]) -> None:
-        """Where neither end can reach the other, or the source is short, the migrator relays."""
+        """The migrator relays where neither end can reach the other, the source is short of
+        memory, or a worker is of the first release."""
         # A receiver in this process would need the destination's session to itself.
         if self._tried or self._destination.location.route == Route.DIRECT:
             return
@@ -99,9 +100,9 @@ class Transfer:
         remote = [way for way in ways if way[0].location.address.startswith("tcp://")]
         for session, listener, dialler in remote or ways[:1]:
             try:
-                invitation = listener.listen(local=not remote)
+                invitation = listener.invite(local=not remote)
                 address = Host.parse(session.location.address).name if remote else ""
-                dialler.dial(address=address, invitation=invitation)
+                dialler.join(address=address, invitation=invitation)
                 receiver.receive()
             except Unreachable:
                 raise

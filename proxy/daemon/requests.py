@@ -28,10 +28,18 @@ class Requests:
         tenants.refresh()
         return [each.summary() for each in tenants if self._is_operator or each.key == self._key]
 
-    def worker(self, *, name: str, pid: int, selector: str = "", claim: Claim | None = None) -> Row:
+    def worker(
+        self,
+        *,
+        name: str,
+        pid: int,
+        selector: str = "",
+        claim: Claim | None = None,
+        tls: bool = False,
+    ) -> Row:
         name = printable(name[:128])
         try:
-            return self._daemon.grant(self._key, name, pid, selector, claim)
+            return self._daemon.grant(self._key, name, pid, selector, claim, tls)
         except CraneError as error:
             say(f"refused {name} (pid {pid}): {error}")
             raise

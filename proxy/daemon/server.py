@@ -248,7 +248,7 @@ class Daemon:
             return []
 
     def grant(
-        self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None
+        self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None, tls: bool
     ) -> dict[str, Any]:
         settings = self._settings
         self.reap()
@@ -271,15 +271,20 @@ class Daemon:
         worker, self._spare = self._spare or self._new_worker(), None
         self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
         self.tenants.add(Tenant(worker, key, name, pid, device, claim))
-        pair = keys.KeyPair.generate()
+        access = keys.WorkerKeys.generate(key, tls)
         worker.grant(
             listener,
             settings.orphan_seconds,
             self._ledger.files_of(worker.name),
             endpoint=str(endpoint),
-            secret_key=pair.secret,
-            client_key=key,
+            secret_key=access.secret,
+            client_key=access.admitted,
             address=endpoint.name,
             ports=[ports.start, ports.stop],
         )
-        return {"worker": worker.name, "port": endpoint.port, "key": pair.public}
+        return {
+            "worker": worker.name,
+            "port": endpoint.port,
+            "key": access.server,
+            "app_key": access.app,
+        }

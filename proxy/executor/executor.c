@@ -126,8 +126,11 @@ struct job *run_adopt(struct client *client, const struct message *message)
         abandon_incoming(client);
         executor->serial.is_on = false;
         executor->adopted = client->owns = true;
-        for (size_t i = 0; i < executor->selected_count; i++)
+        client->on_accelerator = true;
+        for (size_t i = 0; i < executor->selected_count; i++) {
             client->discrete |= is_discrete(executor->selected[i]);
+            client->on_accelerator &= !(executor->selected[i]->type & CL_DEVICE_TYPE_CPU);
+        }
         executor_set_owner(executor, client);
         /* A request from before now has reached nobody, and would hide the next. */
         executor->sweep_wanted = false;

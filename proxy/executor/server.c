@@ -9,6 +9,7 @@
 
 #include "crane/base/headroom.h"
 #include "crane/wire/transport/local.h"
+#include "crane/wire/transport/spin.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/outbox.h"
 #include "proxy/executor/executor.h"
@@ -20,7 +21,8 @@ struct connection {
     pthread_mutex_t turn;
     _Atomic unsigned threads, waiting;
     _Atomic bool nudged;
-    bool dozes;
+    bool dozes, may_spin;
+    struct spin_policy spin; /* under the turn */
 };
 
 static struct connection *connection_of(struct client *client)
@@ -37,7 +39,7 @@ static void nudge(struct client *client)
 {
     struct connection *connection = connection_of(client);
     connection->nudged = true;
-    ring_notify(&connection->channel->in, true);
+    channel_notify(connection->channel);
 }
 
 /* A visitor never holds up the executor. The app does, which saves a copy, until it is given up on.
@@ -116,7 +118,8 @@ static struct job *take_turn(struct connection *connection, bool *worked)
         outbox_flush(&connection->outbox, connection->channel);
         if (!channel_next(connection->channel, &message))
             return NULL;
-        *worked = true;
+        /* After a request, the app waits for the reply, and a timer would be a waste. */
+        *worked = !message.tag;
         struct job *job = executor_api.run(client, &message);
         if (message.op == OP_ADOPT)
             connection->channel->precious = client->owns;
@@ -135,13 +138,14 @@ static struct job *take_turn(struct connection *connection, bool *worked)
 
 static void wait_aside(struct connection *connection, struct job *job)
 {
-    struct ring *in = &connection->channel->in;
     if (++connection->waiting == connection->threads)
         add_thread(connection);
-    ring_set_reader_state(in, READER_ASLEEP);
+    channel_set_reader(connection->channel, READER_ASLEEP);
     if (has_work(connection))
-        ring_notify(in, true);
+        channel_notify(connection->channel);
     executor_api.wait_job(job);
+    /* The app's next call may come at once, and this thread is about to look for it. */
+    channel_set_reader(connection->channel, READER_AWAKE);
     executor_api.end_job(job);
     connection->waiting--;
 }
@@ -150,16 +154,17 @@ static void *serve(void *argument)
 {
     struct connection *connection = argument;
     struct channel *channel = connection->channel;
-    struct ring *in = &channel->in;
 
     while (!channel->broken) {
-        uint32_t doorbell = ring_doorbell(in);
+        uint32_t ticket = channel_ticket(channel);
         int64_t deadline = NEVER;
         /* If another thread has the turn, it looks again after giving it up. */
         if (!pthread_mutex_trylock(&connection->turn)) {
             bool worked = false;
-            ring_set_reader_state(in, READER_AWAKE);
+            channel_set_reader(channel, READER_AWAKE);
             struct job *job = take_turn(connection, &worked);
+            if (connection->may_spin && connection->client.on_accelerator)
+                spin_review(&connection->spin, &channel->in, &channel->out);
             pthread_mutex_unlock(&connection->turn);
             if (job) {
                 wait_aside(connection, job);
@@ -167,12 +172,12 @@ static void *serve(void *argument)
             }
             if (worked && connection->dozes)
                 deadline = now() + DOZE_TIME;
-            ring_set_reader_state(in, deadline == NEVER ? READER_ASLEEP : READER_DOZING);
+            channel_set_reader(channel, deadline == NEVER ? READER_ASLEEP : READER_DOZING);
             if (has_work(connection))
                 continue;
         }
         if (!channel->broken)
-            ring_wait_for_data(in, doorbell, READER_ASLEEP, deadline);
+            channel_spin_and_wait(channel, ticket, READER_ASLEEP, deadline);
     }
     /* The other threads may be in the driver for long, and the worker need not wait for them. */
     struct executor *executor = connection->client.executor;
@@ -208,7 +213,9 @@ void server_accept(void *argument, struct channel *channel)
         .outbox.lock = PTHREAD_MUTEX_INITIALIZER,
         .turn = PTHREAD_MUTEX_INITIALIZER,
         .threads = 1,
-        .dozes = !shortcut_disabled("batch"),
+        /* Over a network, the app's end makes the batches. */
+        .dozes = !channel->wait && !shortcut_disabled("batch"),
+        .may_spin = !channel->wait && !shortcut_disabled("spin"),
     };
     executor->references++;
     executor->connections++;

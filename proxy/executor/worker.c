@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "crane/wire/bindings.h"
-#include "crane/wire/transport/bridge.h"
+#include "crane/wire/bridge/bridge.h"
 #include "proxy/executor/cl/command.h"
 #include "proxy/executor/cl/output.h"
 #include "proxy/executor/core/client.h"
@@ -29,13 +29,20 @@ EXPORTED bool worker_listen_local(struct executor *executor, int listener)
     return server_listen_local(executor, listener);
 }
 
-EXPORTED bool worker_listen_zmq(struct executor *executor, const char *endpoint, int listener,
-                                const uint8_t *secret_key, const uint8_t *client_key)
+EXPORTED bool worker_listen_remote(struct executor *executor, const char *endpoint, int listener,
+                                   const uint8_t *secret_key, const char *client_keys,
+                                   size_t keys_size, unsigned first_port, unsigned end_port)
 {
     bridge_listen_fn *listen = sibling_symbol(BRIDGE_LIBRARY, "bridge_listen");
     if (!listen)
         complain("%s. Install Crane again.", dlerror());
-    return listen && listen(endpoint, listener, secret_key, client_key, server_accept, executor);
+    return listen && listen(&(struct service){endpoint,
+                                              listener,
+                                              secret_key,
+                                              {client_keys, keys_size},
+                                              {first_port, end_port},
+                                              server_accept,
+                                              executor});
 }
 
 /* Without the executor's lock, so it answers even while a driver or a stopped app holds that. */

@@ -95,8 +95,9 @@ class Worker:
         listening = library.worker_listen_local(handle, local)
         if listening and remote is not None:
             os.set_blocking(remote, False)
-            listening = library.worker_listen_zmq(
-                handle, grant["endpoint"].encode(), remote, grant["secret_key"], grant["client_key"]
+            keys = grant["secret_key"], grant["client_key"], len(grant["client_key"])
+            listening = library.worker_listen_remote(
+                handle, grant["endpoint"].encode(), remote, *keys, *grant.get("ports", (0, 1))
             )
         if not listening:
             raise CraneError("a worker cannot listen: it is out of memory or of descriptors.")

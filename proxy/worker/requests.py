@@ -48,11 +48,11 @@ class Requests:
             self._stream = StreamEnd(self._executor, self._grant.get("address", ""), ports)
         return self._stream
 
-    def listen(self, *, local: bool) -> dict[str, Any]:
-        return self._end().listen(local=local)
+    def invite(self, *, local: bool) -> dict[str, Any]:
+        return self._end().invite(local=local)
 
-    def dial(self, *, address: str, invitation: dict[str, Any]) -> None:
-        self._end().dial(address=address, invitation=invitation)
+    def join(self, *, address: str, invitation: dict[str, Any]) -> None:
+        self._end().join(address=address, invitation=invitation)
 
     def push(
         self, *, pieces: list[tuple[int, list[int]]], compress: bool, frozen: bool = False

@@ -1,6 +1,7 @@
 #include "shim/cl/context.h"
 #include "shim/queue/callback.h"
 #include "shim/queue/command.h"
+#include "shim/queue/early.h"
 #include "shim/queue/hold.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/validation.h"
@@ -32,6 +33,7 @@ static void poll_again(cl_event event)
 /* Only the first look costs a round trip. */
 static void refresh(cl_event event)
 {
+    early_settle(event);
     if (!event->sent || event_has_ended(event))
         return;
     if (!event->first_polled)
@@ -59,9 +61,13 @@ cl_int clWaitForEvents(cl_uint count, const cl_event *events)
             return CL_INVALID_CONTEXT;
     }
     /* A callback may release the app's reference. */
-    for (cl_uint i = 0; i < count; i++)
+    bool are_early = true;
+    for (cl_uint i = 0; i < count; i++) {
         object_ref(events[i]);
-    cl_int status = wait_for_events(count, events), late = take_late_error();
+        are_early &= events[i]->is_early && events[i]->status >= 0;
+    }
+    cl_int status = are_early ? CL_SUCCESS : wait_for_events(count, events),
+           late = take_late_error();
     for (cl_uint i = 0; i < count; i++) {
         if (events[i]->queue)
             queue_await_callbacks(events[i]->queue);
@@ -119,6 +125,7 @@ cl_int clSetEventCallback(cl_event event, cl_int status,
         return CL_INVALID_EVENT;
     if (!notify || status < CL_COMPLETE || status > CL_SUBMITTED)
         return CL_INVALID_VALUE;
+    early_settle(event);
     struct callback *callback = callback_new(notify, event, user_data);
     if (!callback)
         return CL_OUT_OF_HOST_MEMORY;

@@ -5,6 +5,7 @@
 #include "shim/cl/image.h"
 #include "shim/cl/memory.h"
 #include "shim/cl/transfer.h"
+#include "shim/cl/unchanged.h"
 #include "shim/remote/connection.h"
 
 #define MAP_WRITES (CL_MAP_WRITE | CL_MAP_WRITE_INVALIDATE_REGION)
@@ -45,6 +46,7 @@ void free_mappings(cl_mem memory)
 {
     list_for_each_safe (struct mapping, mapping, &memory->mappings)
         free(mapping);
+    unchanged_free(memory);
     if (memory->shadow)
         munmap(memory->shadow, shadow_size(memory));
 }
@@ -96,6 +98,51 @@ static cl_int submit(struct command *command, cl_mem memory, const struct mappin
     return command_submit(command);
 }
 
+static struct mapped_range range_of(cl_mem buffer, const struct mapping *mapping)
+{
+    size_t start = buffer->offset + mapping->origin[0];
+    return (struct mapped_range){buffer->root, start, start + mapping->region[0],
+                                 mapping->host.start};
+}
+
+static cl_int read_buffer(struct command *command, cl_mem buffer, const struct mapping *mapping)
+{
+    struct mapped_range range = range_of(buffer, mapping);
+    uint64_t stamp = unchanged_stamp(command, range.root);
+    if (unchanged_begin_map(command, range))
+        return command_submit_empty(command);
+    cl_int status = submit(command, buffer, mapping, OP_READ, true);
+    if (!status)
+        unchanged_end_map(command, range, stamp, mapping->flags & MAP_WRITES);
+    return status;
+}
+
+/* The queue is in order if there are several runs, so the last one's event stands for them all. */
+static cl_int write_buffer(struct command *command, cl_mem buffer, const struct mapping *mapping)
+{
+    struct mapped_range range = range_of(buffer, mapping);
+    uint64_t stamp = unchanged_stamp(command, range.root);
+    AUTO_BUFFER(runs);
+    unchanged_find_runs(command, range, &runs);
+    size_t count = word_count(buffer_bytes(&runs)) / 2;
+    if (runs.failed || !host_box_size(&mapping->host))
+        return submit(command, buffer, mapping, OP_WRITE, true);
+    cl_int status = count ? CL_SUCCESS : command_submit_empty(command);
+    for (size_t i = 0; i < count && !status; i++) {
+        size_t start = word_at(buffer_bytes(&runs), 2 * i);
+        size_t size = word_at(buffer_bytes(&runs), 2 * i + 1) - start;
+        struct mapping run = {.origin = {start - buffer->offset},
+                              .region = {size, 1, 1},
+                              .host = host_range(range.host + (start - range.start), size)};
+        struct command each = *command;
+        each.event_out = i + 1 == count ? command->event_out : NULL;
+        status = submit(&each, buffer, &run, OP_WRITE, true);
+    }
+    if (!status)
+        unchanged_end_unmap(range, stamp, count);
+    return status;
+}
+
 static void *map(struct command *command, cl_mem memory, cl_map_flags flags, const size_t *origin,
                  const size_t *region, cl_int *errcode)
 {
@@ -118,7 +165,8 @@ static void *map(struct command *command, cl_mem memory, cl_map_flags flags, con
     memcpy(mapping->region, region, sizeof(mapping->region));
     bool reads = host_box_size(&mapping->host) && flags != CL_MAP_WRITE_INVALIDATE_REGION &&
                  !within_write_mapping(memory, origin, region);
-    status = submit(command, memory, mapping, OP_READ, reads);
+    status = reads && !is_image(memory) ? read_buffer(command, memory, mapping)
+                                        : submit(command, memory, mapping, OP_READ, reads);
     if (status) {
         free(mapping);
         return fail(errcode, status);
@@ -187,7 +235,9 @@ cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem memory, void *star
         return status ? status : CL_INVALID_VALUE;
 
     list_remove(&memory->mappings, &mapping->node);
-    status = submit(&command, memory, mapping, OP_WRITE, mapping->flags & MAP_WRITES);
+    bool writes = mapping->flags & MAP_WRITES;
+    status = writes && !is_image(memory) ? write_buffer(&command, memory, mapping)
+                                         : submit(&command, memory, mapping, OP_WRITE, writes);
     if (status)
         list_append(&memory->mappings, &mapping->node);
     else

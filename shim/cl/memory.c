@@ -54,7 +54,7 @@ static void destroy_memory(struct object *object)
     if (memory->destructors.first && !memory->outlasted) {
         memory->outlasted = true;
         list_for_each (struct _cl_command_queue, queue, &app.queues) {
-            if (queue->context == memory->context && !queue_is_idle(queue))
+            if (queue->context == memory->context && !queue_seems_idle(queue))
                 queue_outlast(queue, object);
         }
         if (object->references)

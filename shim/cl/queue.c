@@ -97,6 +97,9 @@ cl_int clReleaseCommandQueue(cl_command_queue queue)
     API_CALL();
     if (!object_is(queue, KIND_QUEUE))
         return CL_INVALID_COMMAND_QUEUE;
+    /* The app may expect its context to be destroyed at once. */
+    if (queue->object.app_references == 1 && queue_seems_idle(queue))
+        queue_finish(queue, NEVER);
     /* Unreported events keep their queue alive, and nobody may ever wait for them. */
     if (queue->object.app_references == 1 && !queue_is_idle(queue))
         queue_outlast(queue, NULL);

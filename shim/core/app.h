@@ -72,7 +72,8 @@ struct app {
     _Atomic int connection_sockets[4]; /* each plus one. The lock does not guard these */
     uint64_t migrate_every, calls;
     unsigned moves_due; /* new calls wait for these, or other threads would run ahead */
-    bool streams, eager, shares_host_memory; /* the shortcuts that are on */
+    /* The shortcuts that are on. */
+    bool streams, eager, shares_host_memory, returns_early, skips_unchanged;
 
     /* platform.c */
     struct answers capabilities;
@@ -128,6 +129,12 @@ struct app {
     struct list outlasting; /* events of markers that have yet to be sent */
     struct list ready;      /* held commands that nothing holds back any more */
     bool releasing;
+    cl_event early; /* see early.h: the latest such write, until it is reported */
+
+    /* unchanged.c */
+    bool counts_writes;
+    uint64_t upsets; /* failures and moves, after which any memory may be other than was thought */
+    uint64_t hash_seed;
 
     /* callback.c */
     struct callbacks callbacks;

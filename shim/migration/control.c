@@ -264,6 +264,7 @@ static void switch_to_destination(struct controller *controller)
     app.lost = app.recovering = app.waiting = false;
     app.pace = (struct pace){0};
     app.stalls.open = true;
+    app.upsets++;
     map_free(&app.validated);
     clocks_restart();
     restore_point_check_worker();

@@ -1,7 +1,7 @@
 #include "shim/migration/reprint.h"
 
+#include "crane/base/hash.h"
 #include "crane/base/map.h"
-#include "shim/remote/hash.h"
 
 static struct bytes take_line(struct bytes *text)
 {

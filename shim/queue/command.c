@@ -1,6 +1,8 @@
 #include "shim/queue/command.h"
 
+#include "crane/wire/chunk_hash.h"
 #include "shim/core/trace.h"
+#include "shim/queue/early.h"
 #include "shim/queue/hold.h"
 #include "shim/queue/operand.h"
 #include "shim/queue/reads.h"
@@ -136,7 +138,20 @@ cl_int send_write(struct message *message, const struct host_box *host, struct r
     return validation ? connection_await(app.connection, validation) : status;
 }
 
-static cl_int transmit(struct command *command, bool asks)
+/* A replay must give the same bytes as were hashed for the journal. */
+static void list_known_chunks(struct command *command, struct buffer *known)
+{
+    if (app.journal || reads_find(&command->host, NULL))
+        return;
+    buffer_add_word(known, app.hash_seed);
+    for (size_t at = 0; at + CHUNK_SIZE <= command->host.row_size; at += CHUNK_SIZE) {
+        XXH128_hash_t hash = chunk_hash(app.hash_seed, command->host.start + at);
+        buffer_add_word(known, hash.low64);
+        buffer_add_word(known, hash.high64);
+    }
+}
+
+static cl_int transmit(struct command *command, bool asks, bool is_awaited)
 {
     struct message *message = &command->message;
     if (message->op == OP_WRITE)
@@ -144,7 +159,7 @@ static cl_int transmit(struct command *command, bool asks)
     if (asks)
         return ask(message);
     /* The wait that follows wakes the executor for both. */
-    return command->blocking && !app.connection->direct
+    return is_awaited && !app.connection->direct
                ? connection_send(app.connection, message, SEND_HELD)
                : stream(message);
 }
@@ -153,6 +168,7 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
 {
     struct message *message = &command->message;
     AUTO_BUFFER(waits);
+    AUTO_BUFFER(known);
     if (is_transfer(command)) {
         do
             prepare_transfer(command);
@@ -168,6 +184,12 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
         if (!event_has_ended(awaited))
             buffer_add_word(&waits, awaited->object.id);
     }
+    if (early_predecessor(command))
+        buffer_add_word(&waits, app.early->object.id);
+    if (command->skips_known) {
+        list_known_chunks(command, &known);
+        message->read.known = known.failed ? (struct bytes){0} : buffer_bytes(&known);
+    }
     if (event)
         event->follows_all = command_follows_all(command);
     if (waits.failed || (event && !event_sending(event)))
@@ -175,13 +197,15 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
     message->queue = command->queue->object.id;
     message->event = event ? event->object.id : 0;
     message->waits = buffer_bytes(&waits);
+    if (may_ask)
+        early_consider(command, event);
     command->queue->sent++;
     app.pace.commands++;
     app.pace.credit -= CATCH_UP_RATIO;
 
     bool asks =
         may_ask && (command->suspect || command->tries_memory || !is_validated(command->signature));
-    cl_int status = transmit(command, asks);
+    cl_int status = transmit(command, asks, command->blocking && !(event && event->is_early));
     if (asks && !status && (!command->suspect || command->signature_decides))
         note_validated(command->signature);
     if (command->tries_memory && !status)
@@ -227,6 +251,9 @@ cl_int command_submit(struct command *command)
     if (app.lost)
         return CL_OUT_OF_RESOURCES;
 
+    if (app.counts_writes)
+        note_writes(&command->message);
+
     cl_event event = NULL;
     if (command->event_out || command->blocking || held || command->message.op == OP_READ ||
         (command->keeps && is_transfer(command)) || tracing()) {
@@ -236,11 +263,12 @@ cl_int command_submit(struct command *command)
     }
     cl_int status = held ? hold_command(command, event) : command_dispatch(command, event, true);
     if (!status && command->blocking) {
-        status = wait_for_events(1, &event);
+        status = event->is_early && event->status >= 0 ? CL_SUCCESS : wait_for_events(1, &event);
         cl_int late = take_late_error();
         status = late ? late : status;
         queue_await_callbacks(event->queue);
     }
+    app.upsets += status != CL_SUCCESS;
     if (!status && command->event_out)
         *command->event_out = object_hand_over(event, CL_SUCCESS, NULL);
     else

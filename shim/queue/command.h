@@ -22,6 +22,7 @@ struct command {
                                enough */
     bool tries_memory;      /* an operand may be untried */
     bool is_segment;
+    bool skips_known;  /* a read leaves out the chunks that its target already has */
     const char *label; /* for a trace */
 
     struct host_box host; /* of a read or a write */

@@ -79,6 +79,9 @@ bool event_sending(cl_event event)
 
 void event_end(cl_event event, cl_int status)
 {
+    app.upsets += status < 0;
+    if (app.early == event)
+        app.early = NULL;
     event_set_status(event, status);
     unblock_dependants(event);
     struct object *kept = event->keeps;

@@ -12,6 +12,7 @@ struct _cl_event {
     cl_command_type type;
     cl_int status;
     bool sent, watched, has_times, failed_remotely;
+    bool is_early;     /* see early.h */
     bool follows_all;  /* its command waits for every earlier one, even out of order */
     uint64_t position; /* among its queue's commands */
     int64_t first_polled;

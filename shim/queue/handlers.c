@@ -1,12 +1,15 @@
 #include "shim/remote/handlers.h"
 
 #include "shim/queue/command.h"
+#include "shim/queue/operand.h"
 
 static void on_read_data(const struct read_data_fields *fields)
 {
     cl_event event = map_get(&app.unreported, fields->event);
     if (event && event->target.start)
         host_box_store(&event->target, fields->offset, fields->bytes);
+    if (event && event->keeps && event->keeps->kind == KIND_MEMORY)
+        ((cl_mem)event->keeps)->root->mapped_bytes += fields->bytes.size;
 }
 
 static void on_completed(const struct completed_fields *fields)

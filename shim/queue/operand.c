@@ -30,3 +30,18 @@ void visit_operands(const struct message *message, void (*visit)(void *context, 
         break;
     }
 }
+
+static void note_write(void *unused, void *object)
+{
+    (void)unused;
+    if (object && ((struct object *)object)->kind == KIND_MEMORY)
+        ((cl_mem)object)->root->writes++;
+}
+
+void note_writes(const struct message *message)
+{
+    if (message->op == OP_COPY)
+        note_write(NULL, map_get(&app.by_id, message->copy.target));
+    else if (message->op != OP_READ)
+        visit_operands(message, note_write, NULL);
+}

@@ -23,8 +23,14 @@ struct _cl_mem {
     char *host;   /* with CL_MEM_USE_HOST_PTR */
     char *shadow; /* otherwise, what mappings point into */
     struct list mappings;
+
+    /* For unchanged.c, in a root. */
+    struct unchanged *unchanged;
+    uint64_t writes;     /* commands that may have written it, once app.counts_writes is set */
+    size_t mapped_bytes; /* that maps have received */
 };
 
 /* Visits each memory object and sampler that a command names, or NULL for one that is gone. */
 void visit_operands(const struct message *message, void (*visit)(void *context, void *object),
                     void *context);
+void note_writes(const struct message *message);

@@ -13,7 +13,8 @@ struct _cl_command_queue {
     struct buffer properties;
     /* Counts of commands: sent, flushed, and known to have finished. */
     uint64_t sent, flushed, finished;
-    size_t staged; /* bytes of transfers since it was last idle */
+    uint64_t early; /* and those that the app takes to have finished: see early.h */
+    size_t staged;  /* bytes of transfers since it was last idle */
     struct list held;
     cl_event held_barrier; /* of the newest */
     unsigned segmenting;   /* transfers that have segments left to send */
@@ -28,6 +29,11 @@ static inline bool queue_in_order(cl_command_queue queue)
 static inline bool queue_is_idle(cl_command_queue queue)
 {
     return queue->finished == queue->sent;
+}
+
+static inline bool queue_seems_idle(cl_command_queue queue)
+{
+    return queue_is_idle(queue) || queue->early == queue->sent;
 }
 
 cl_int queue_flush(cl_command_queue queue, enum urgency urgency);

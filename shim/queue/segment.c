@@ -16,8 +16,7 @@ static size_t segment_size(const struct connection *connection)
 {
     if (connection->segment_size)
         return connection->segment_size;
-    return connection->direct || connection->channel->socket >= 0 ? FIRST_LOCAL_SIZE
-                                                                  : FIRST_NETWORK_SIZE;
+    return connection_is_remote(connection) ? FIRST_NETWORK_SIZE : FIRST_LOCAL_SIZE;
 }
 
 /* A signal handler's call may have interrupted the very thread that it would wait for. */

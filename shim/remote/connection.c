@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "crane/wire/transport/bridge.h"
+#include "crane/wire/bridge/bridge.h"
 #include "crane/wire/transport/local.h"
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
@@ -34,9 +34,9 @@ static void pump(void *argument)
 /* Leaves the channel to the background thread. */
 static void stop_listening(struct connection *connection)
 {
-    ring_set_reader_state(&connection->channel->in, READER_ASLEEP);
+    channel_set_reader(connection->channel, READER_ASLEEP);
     if (channel_has_news(connection->channel))
-        ring_notify(&connection->channel->in, true);
+        channel_notify(connection->channel);
 }
 
 void connection_evict_listener(struct connection *connection)
@@ -44,7 +44,7 @@ void connection_evict_listener(struct connection *connection)
     if (!connection->listener)
         return;
     connection->listener = NULL;
-    ring_wake_all(&connection->channel->in);
+    channel_wake_readers(connection->channel);
     stop_listening(connection);
 }
 
@@ -62,7 +62,7 @@ static void await_room(void *argument, size_t size, int64_t deadline)
     call_defer_signals();
     pump(connection);
     lend_lock(true);
-    ring_wait_for_space(&connection->channel->out, size, deadline);
+    channel_wait_for_room(connection->channel, size, deadline);
     lend_lock(false);
 }
 
@@ -77,11 +77,10 @@ void connection_await_room(struct connection *connection, size_t size)
     struct channel *channel = connection->channel;
     size = MIN(size, RING_STEP);
     connection->waiters++;
-    while (channel->written + size > channel->room_until &&
-           channel->written + size > ring_tail(&channel->out) + RING_SIZE && !channel->broken) {
+    while (!channel_has_room(channel, size) && !channel->broken) {
         channel_flush(channel, SEND_NOW);
         bool deferred = call_unlock();
-        ring_wait_for_space(&channel->out, size, now() + ROOM_PATIENCE);
+        channel_wait_for_room(channel, size, now() + ROOM_PATIENCE);
         call_relock(deferred);
     }
     stop_waiting(connection);
@@ -90,21 +89,20 @@ void connection_await_room(struct connection *connection, size_t size)
 static void *receive_from_channel(void *argument)
 {
     struct connection *connection = argument;
-    struct ring *in = &connection->channel->in;
     pthread_mutex_lock(&app.lock);
     while (!connection->retired && !connection->lost) {
-        uint32_t doorbell = ring_doorbell(in);
+        uint32_t ticket = channel_ticket(connection->channel);
         if (!connection->listener) {
-            ring_set_reader_state(in, READER_AWAKE);
+            channel_set_reader(connection->channel, READER_AWAKE);
             pump(connection);
             if (connection == app.connection)
                 send_deferred();
-            ring_set_reader_state(in, READER_ASLEEP);
+            channel_set_reader(connection->channel, READER_ASLEEP);
             if (channel_has_news(connection->channel))
                 continue;
         }
         pthread_mutex_unlock(&app.lock);
-        ring_wait_for_data(in, doorbell, READER_ASLEEP, NEVER);
+        channel_wait(connection->channel, ticket, READER_ASLEEP, NEVER);
         pthread_mutex_lock(&app.lock);
     }
     connection_await_successor(connection);
@@ -169,7 +167,7 @@ static bool open_direct(struct connection *connection, const struct connect_fiel
 }
 
 struct bridging {
-    bridge_connect_fn *connect;
+    void *connect;
     struct connection *connection;
     const struct connect_fields *location;
 };
@@ -178,10 +176,22 @@ static long connect_bridge(void *argument)
 {
     struct bridging *bridging = argument;
     const struct connect_fields *location = bridging->location;
+    const char *endpoint = bridging->connection->path;
     bridging->connection->channel =
-        bridging->connect(bridging->connection->path, location->server_key.data,
-                          location->public_key.data, location->secret_key.data);
+        location->route == ROUTE_TLS
+            ? ((bridge_connect_tls_fn *)bridging->connect)(endpoint, location->server_key.data,
+                                                           false)
+            : ((bridge_connect_fn *)bridging->connect)(endpoint, location->server_key.data,
+                                                       location->public_key.data,
+                                                       location->secret_key.data);
     return 0;
+}
+
+static bool has_keys(const struct connect_fields *location)
+{
+    return location->server_key.size == KEY_SIZE &&
+           (location->route == ROUTE_TLS ||
+            (location->public_key.size == KEY_SIZE && location->secret_key.size == KEY_SIZE));
 }
 
 static bool open_route(struct connection *connection, const struct connect_fields *location,
@@ -191,11 +201,10 @@ static bool open_route(struct connection *connection, const struct connect_field
         return open_direct(connection, location, problem);
     if (location->route == ROUTE_SHM) {
         connection->channel = local_channel_connect(connection->path);
-    } else if (location->server_key.size == KEY_SIZE && location->public_key.size == KEY_SIZE &&
-               location->secret_key.size == KEY_SIZE) {
+    } else if (has_keys(location)) {
+        const char *name = location->route == ROUTE_TLS ? "bridge_connect_tls" : "bridge_connect";
         /* This thread may be running a library's constructor, and so hold the loader's lock. */
-        struct bridging bridging = {load(BRIDGE_LIBRARY, "bridge_connect", problem), connection,
-                                    location};
+        struct bridging bridging = {load(BRIDGE_LIBRARY, name, problem), connection, location};
         if (bridging.connect)
             private_call(connect_bridge, &bridging);
     }
@@ -296,7 +305,7 @@ void connection_close(struct connection *connection)
     if (connection->direct)
         nudge_directly(&connection->client);
     else
-        ring_nudge(&connection->channel->in);
+        channel_wake_readers(connection->channel);
     pthread_join(connection->receiver, NULL);
     free_connection(connection);
     pthread_mutex_lock(&app.lock);
@@ -306,7 +315,7 @@ void connection_close(struct connection *connection)
 static bool is_quick(const struct connection *connection, const struct message *message,
                      enum urgency urgency)
 {
-    return urgency == SEND_BATCHED && !ring_reader_sleeps(&connection->channel->out) &&
+    return urgency == SEND_BATCHED && !channel_peer_sleeps(connection->channel) &&
            (message->op != OP_WRITE || message->write.bytes.size <= MAX_QUICK_WRITE);
 }
 
@@ -410,19 +419,18 @@ void connection_post(struct connection *connection, struct message *message,
 
 static void listen_once(struct connection *connection, struct request *request, int64_t deadline)
 {
-    struct ring *in = &connection->channel->in;
-    uint32_t doorbell = ring_doorbell(in);
+    uint32_t ticket = channel_ticket(connection->channel);
     connection->listener = request;
-    ring_set_reader_state(in, READER_WAITING);
+    channel_set_reader(connection->channel, READER_WAITING);
     if (!channel_has_news(connection->channel)) {
         bool deferred = call_unlock();
-        ring_wait_for_data(in, doorbell, READER_WAITING, deadline);
+        channel_spin_and_wait(connection->channel, ticket, READER_WAITING, deadline);
         call_relock(deferred);
     }
     if (connection->listener != request)
         return;
     connection->listener = NULL;
-    ring_set_reader_state(in, READER_AWAKE);
+    channel_set_reader(connection->channel, READER_AWAKE);
     pump(connection);
 }
 
@@ -437,7 +445,7 @@ static void await_reply(struct connection *connection, struct request *request)
     } else {
         int64_t began = tracing() ? now() : 0;
         if (!connection->listener)
-            ring_set_reader_state(&connection->channel->in, READER_AWAKE);
+            channel_set_reader(connection->channel, READER_AWAKE);
         channel_flush(connection->channel, SEND_NOW);
         while (!request->done && !connection->lost && (deadline == NEVER || now() < deadline)) {
             if (connection->listener)

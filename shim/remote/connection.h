@@ -59,6 +59,11 @@ static inline bool connection_passes_pointers(const struct connection *connectio
     return connection->direct && !connection->client.discrete;
 }
 
+static inline bool connection_is_remote(const struct connection *connection)
+{
+    return !connection->direct && connection->channel->socket < 0;
+}
+
 /* Connects and says hello. On failure, returns NULL with the reason in `problem`. */
 struct connection *connection_open(const struct connect_fields *location, int64_t deadline,
                                    struct buffer *problem);

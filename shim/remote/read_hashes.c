@@ -1,6 +1,6 @@
 #include "shim/remote/read_hashes.h"
 
-#include "shim/remote/hash.h"
+#include "crane/base/hash.h"
 
 bool read_hashes_add(struct map *hashes, const struct read_data_fields *piece)
 {

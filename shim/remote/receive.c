@@ -70,6 +70,7 @@ static void on_failed(struct connection *connection, const struct message *messa
 {
     (void)connection;
     debug("a call that had already returned has failed with error %d", (int)message->failed.status);
+    app.upsets++;
     if (!app.late_error)
         app.late_error = (cl_int)message->failed.status;
 }

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "crane/base/hash.h"
 #include "crane/base/private.h"
-#include "shim/remote/hash.h"
 
 /* The first and the last block of the spool may both be partial. */
 static size_t slot_count(const struct spool *spool)

@@ -4,10 +4,11 @@
 #include <stdio.h>
 
 #include "crane/base/system.h"
-#include "crane/wire/transport/mirror.h"
+#include "crane/wire/bridge/mirror.h"
 
 #define TOTAL (6 * RING_SIZE + 12345)
 #define LINK_SLOTS 8
+#define LANES 3
 
 static size_t random_up_to(unsigned *seed, size_t most)
 {
@@ -101,11 +102,11 @@ static void use_link(struct mirror *from, struct buffer *slots, struct mirror *t
     if (rand_r(seed) % 8 == 0)
         from->owed_flags |= FRAME_PROBE;
     struct buffer *slot = &slots[rand_r(seed) % LINK_SLOTS];
-    if (mirror_next(from, &header, &data)) {
+    if (mirror_next(from, CARRIER_ZEROMQ, &header, &data)) {
         buffer_clear(slot);
         buffer_add(slot, BYTES_OF(header));
         buffer_add(slot, data);
-        mirror_sent(from, &header, data.size);
+        mirror_sent(from, CARRIER_ZEROMQ, &header, data.size);
     }
     if (rand_r(seed) % 4 == 0)
         slot = &slots[rand_r(seed) % LINK_SLOTS];
@@ -113,9 +114,54 @@ static void use_link(struct mirror *from, struct buffer *slots, struct mirror *t
         mirror_receive(to, buffer_bytes(slot));
 }
 
-static void lossy_link(unsigned seed)
+/* A lane delivers its frame a little at a time, and may go on with one that its sender has lost. */
+struct lane {
+    struct frame_header header;
+    struct buffer data;
+    size_t delivered;
+    bool is_busy;
+};
+
+static void deliver_some(struct lane *lane, struct mirror *to, unsigned *seed)
 {
-    static struct mirror ends[2];
+    uint64_t position = lane->header.position + lane->delivered;
+    size_t size = random_up_to(seed, lane->data.size - lane->delivered);
+    char *target = mirror_target(to, position, &size);
+    if (target && size) {
+        memcpy(target, lane->data.data + lane->delivered, size);
+        assert(mirror_stored(to, position, size));
+    }
+    lane->delivered += size;
+    lane->is_busy = lane->delivered < lane->data.size;
+    if (!lane->is_busy)
+        mirror_end_frame(to, lane->data.size);
+}
+
+static void use_lanes(struct mirror *from, struct lane *lanes, struct mirror *to, unsigned *seed)
+{
+    struct lane *lane = &lanes[rand_r(seed) % LANES];
+    enum carrier carrier = lane == lanes ? CARRIER_FIRST_LANE : CARRIER_OTHER_LANE;
+    struct bytes data;
+    if (rand_r(seed) % 400 == 0) {
+        lane->is_busy &= rand_r(seed) % 2;
+        from->has_lane = rand_r(seed) % 4;
+        mirror_rewind(from);
+    } else if (lane->is_busy) {
+        deliver_some(lane, to, seed);
+    } else if (from->has_lane && mirror_next(from, carrier, &lane->header, &data)) {
+        buffer_clear(&lane->data);
+        buffer_add(&lane->data, data);
+        mirror_sent(from, carrier, &lane->header, data.size);
+        lane->delivered = 0;
+        lane->is_busy = mirror_hear(to, &lane->header, data.size);
+    }
+}
+
+static void lossy_link(unsigned seed, bool has_lanes)
+{
+    static struct mirror ends[2] = {{.has_zeromq = true}, {.has_zeromq = true}};
+    static struct lane lanes[2][LANES];
+    ends[0].has_lane = ends[1].has_lane = has_lanes;
     static struct buffer slots[2][LINK_SLOTS];
     open_channel(&ends[0].channel);
     open_channel(&ends[1].channel);
@@ -123,6 +169,8 @@ static void lossy_link(unsigned seed)
         int side = rand_r(&seed) % 2;
         produce(&ends[side].channel.out, &seed);
         use_link(&ends[side], slots[side], &ends[!side], &seed);
+        if (has_lanes)
+            use_lanes(&ends[side], lanes[side], &ends[!side], &seed);
         consume(&ends[side].channel.in, &seed);
         assert(!ends[side].channel.broken && ring_head(&ends[side].channel.in) <= TOTAL);
     }
@@ -130,7 +178,8 @@ static void lossy_link(unsigned seed)
 
 static void bad_frames(void)
 {
-    const struct frame_header frames[] = {{FRAME_CLOSED}, {.received = 1}, {.consumed = 1}, {0}};
+    const struct frame_header frames[] = {
+        {FRAME_CLOSED}, {.received = 1}, {.consumed = 1}, {.position = RING_SIZE + 1}, {0}};
     for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
         struct mirror mirror = {0};
         open_channel(&mirror.channel);
@@ -149,7 +198,9 @@ int main(int argc, char **argv)
     else if (!strcmp(argv[1], "doorbell"))
         doorbell();
     else if (!strcmp(argv[1], "lossy_link"))
-        lossy_link(seed);
+        lossy_link(seed, false);
+    else if (!strcmp(argv[1], "lanes"))
+        lossy_link(seed, true);
     else if (!strcmp(argv[1], "bad_frames"))
         bad_frames();
     else

@@ -11,7 +11,11 @@ from tests.harness import ROOT
 def run(tmp_path_factory):
     program = tmp_path_factory.mktemp("streams") / "streams"
     sources = ["tests/unit/streams.c", "crane/wire/channel.c", *ROOT.glob("crane/base/*.c")]
-    sources += ["crane/wire/transport/ring.c", "crane/wire/transport/mirror.c"]
+    sources += [
+        "crane/wire/transport/ring.c",
+        "crane/wire/transport/spin.c",
+        "crane/wire/bridge/mirror.c",
+    ]
     flags = ["-O1", "-D_GNU_SOURCE", "-I.", "-Ibuild/generated", "-pthread"]
     flags += ["-ffunction-sections", "-Wl,--gc-sections"]
     subprocess.run(["cc", *flags, *sources, "-ldl", "-o", program], cwd=ROOT, check=True)
@@ -34,3 +38,8 @@ def test_each_byte_arrives_once_though_frames_are_lost_repeated_and_reordered(ru
 
 def test_an_impossible_frame_breaks_the_stream(run):
     assert run("bad_frames") == "ok\n"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_byte_arrives_once_over_lanes_that_overtake_each_other_and_close(run, seed):
+    assert run("lanes", seed) == "ok\n"

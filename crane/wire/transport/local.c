@@ -377,7 +377,7 @@ static long accept_channel(void *argument)
     return 0;
 }
 
-struct channel *local_channel_accept(int socket)
+EXPORTED struct channel *local_channel_accept(int socket)
 {
     struct opening opening = {.socket = socket};
     if (private_call_blocking(accept_channel, &opening))

@@ -117,13 +117,16 @@ void ring_notify(struct ring *ring, bool urgent)
             return;
     } while (
         !atomic_compare_exchange_weak(&ring->header->reader_state, &reader_state, READER_AWAKE));
-    wake(&ring->header->data_doorbell, ring->data_fd, 1,
-         reader_state == READER_WAITING ? FOREGROUND : BACKGROUND);
+    if (reader_state == READER_SPINNING)
+        atomic_fetch_add(&ring->header->data_doorbell, 1);
+    else
+        wake(&ring->header->data_doorbell, ring->data_fd, 1,
+             reader_state == READER_WAITING ? FOREGROUND : BACKGROUND);
 }
 
 void ring_publish(struct ring *ring, uint64_t head, bool urgent)
 {
-    atomic_store(&ring->header->head, head);
+    ring_set_head(ring, head);
     ring_notify(ring, urgent);
 }
 
@@ -150,11 +153,11 @@ void ring_wait_for_data(struct ring *ring, uint32_t doorbell, enum reader_state 
 
 void ring_nudge(struct ring *ring)
 {
-    wake(&ring->header->data_doorbell, -1, 1, BACKGROUND);
+    wake(&ring->header->data_doorbell, ring->data_fd, 1, BACKGROUND);
 }
 
 void ring_wake_all(struct ring *ring)
 {
-    wake(&ring->header->data_doorbell, -1, INT_MAX, FUTEX_BITSET_MATCH_ANY);
+    wake(&ring->header->data_doorbell, ring->data_fd, INT_MAX, FUTEX_BITSET_MATCH_ANY);
     wake(&ring->header->space_doorbell, -1, INT_MAX, FUTEX_BITSET_MATCH_ANY);
 }

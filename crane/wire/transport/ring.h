@@ -20,10 +20,11 @@
 
 /* What the reader asks of the writer. */
 enum reader_state {
-    READER_ASLEEP,  /* wake a background thread for anything */
-    READER_DOZING,  /* it will look again shortly, so only for what is urgent */
-    READER_WAITING, /* wake the thread that waits for a reply, for anything */
-    READER_AWAKE,   /* nothing: it will look again before it sleeps */
+    READER_ASLEEP,   /* wake a background thread for anything */
+    READER_DOZING,   /* it will look again shortly, so only for what is urgent */
+    READER_WAITING,  /* wake the thread that waits for a reply, for anything */
+    READER_AWAKE,    /* nothing: it will look again before it sleeps */
+    READER_SPINNING, /* ring the doorbell for anything, with no system call */
 };
 
 struct ring_header {
@@ -32,6 +33,8 @@ struct ring_header {
     _Alignas(64) _Atomic uint32_t reader_state;
     _Atomic uint32_t data_doorbell;
     _Atomic uint32_t space_doorbell;
+    /* See spin.h. */
+    _Atomic uint32_t may_spin, reader_cpu;
 };
 
 struct ring {
@@ -72,7 +75,12 @@ static inline char *ring_at(const struct ring *ring, uint64_t position)
     return ring->data + position % RING_SIZE;
 }
 
-/* The writer's side. */
+/* The writer's side. To publish is to set the head, and then to notify. */
+static inline void ring_set_head(struct ring *ring, uint64_t head)
+{
+    atomic_store(&ring->header->head, head);
+}
+
 void ring_publish(struct ring *ring, uint64_t head, bool urgent);
 void ring_notify(struct ring *ring, bool urgent);
 void ring_wait_for_space(struct ring *ring, size_t size, int64_t deadline);

@@ -21,8 +21,8 @@ static cl_int retire_oldest(struct command *command)
     if (status)
         return status;
     if (command->delivers)
-        send_read_data(command->client, command->message->event, part->offset,
-                       (struct bytes){part->data, part->size});
+        send_read_data(command->client, command->message->event, command->message->read.known,
+                       part->offset, (struct bytes){part->data, part->size});
     staging_remove(&command->staging, part);
     return CL_SUCCESS;
 }

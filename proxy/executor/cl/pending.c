@@ -1,5 +1,6 @@
 #include "proxy/executor/cl/pending.h"
 
+#include "crane/wire/chunk_hash.h"
 #include "proxy/executor/cl/command.h"
 #include "proxy/executor/cl/output.h"
 #include "proxy/executor/core/client.h"
@@ -49,6 +50,8 @@ bool add_pending(struct command *command)
     };
     for (size_t i = 0; i < pending->wait_count; i++)
         pending->waits[i] = word_at(message->waits, i);
+    if (command->delivers)
+        buffer_add(&pending->known, message->read.known);
     if (barrier && !in_order(queue))
         queue->barrier = id;
     executor->pending_count++;
@@ -78,6 +81,7 @@ static void free_pending(struct executor *executor, struct pending *pending)
     if (pending->first)
         CL(clReleaseEvent, pending->first);
     staging_free(&pending->staging);
+    buffer_free(&pending->known);
     free(pending);
 }
 
@@ -88,14 +92,19 @@ void forget_pending(struct executor *executor, struct queue *queue)
     queue->pending = (struct list){0};
 }
 
-void send_read_data(struct client *client, uint64_t event, size_t offset, struct bytes data)
+void send_read_data(struct client *client, uint64_t event, struct bytes known, size_t offset,
+                    struct bytes data)
 {
-    for (size_t sent = 0; sent < data.size; sent += PIECE_SIZE) {
+    size_t step = known.size ? CHUNK_SIZE : PIECE_SIZE, unflushed = 0;
+    for (size_t sent = 0; sent < data.size; sent += step) {
         struct bytes piece = bytes_from(data, sent);
-        piece.size = MIN(piece.size, PIECE_SIZE);
+        piece.size = MIN(piece.size, step);
+        if (chunk_is_known(known, offset + sent, piece))
+            continue;
+        unflushed = unflushed % PIECE_SIZE + piece.size;
         client->deliver(client,
                         &(struct message){OP_READ_DATA, .read_data = {event, offset + sent, piece}},
-                        piece.size == PIECE_SIZE ? SEND_NOW : SEND_HELD);
+                        unflushed == PIECE_SIZE ? SEND_NOW : SEND_HELD);
     }
 }
 
@@ -216,7 +225,7 @@ static bool look(struct client *client, struct queue *queue)
         if (!pending->delivers)
             continue;
         list_for_each (struct part, part, &pending->staging.parts)
-            send_read_data(client, pending->id, part->offset,
+            send_read_data(client, pending->id, buffer_bytes(&pending->known), part->offset,
                            (struct bytes){part->data, part->size});
     }
     return found;

@@ -20,6 +20,7 @@ struct pending {
     struct queue *queue;
     cl_event event, first;
     struct staging staging;
+    struct buffer known; /* of a read */
     bool delivers, watched;
     bool over; /* a wait or a callback has shown that it has ended, whatever its status says */
     cl_int status;
@@ -33,4 +34,5 @@ void report_failure(struct client *client, uint64_t event, cl_int status);
 void note_end(struct executor *executor, uint64_t event, bool succeeded);
 void sweep(struct client *client, enum urgency urgency);
 void forget_pending(struct executor *executor, struct queue *queue);
-void send_read_data(struct client *client, uint64_t event, size_t offset, struct bytes data);
+void send_read_data(struct client *client, uint64_t event, struct bytes known, size_t offset,
+                    struct bytes data);

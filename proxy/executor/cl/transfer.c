@@ -6,8 +6,8 @@
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
 
-_Static_assert(offsetof(struct write_fields, bytes) == sizeof(struct read_fields),
-               "a write's fields start with a read's");
+_Static_assert(offsetof(struct write_fields, bytes) == offsetof(struct read_fields, known),
+               "a write's fields start as a read's do");
 
 struct incoming {
     struct message message;
@@ -77,7 +77,7 @@ static cl_int read_memory(struct command *command, struct memory *memory,
     if (can_map(memory, box, size) && size > PIECE_SIZE) {
         void *mapping = map(command, memory, box->origin[0], size, CL_MAP_READ, &status);
         if (!status) {
-            send_read_data(command->client, command->message->event, 0,
+            send_read_data(command->client, command->message->event, box->known, 0,
                            (struct bytes){mapping, size});
             return unmap(command, memory, mapping);
         }

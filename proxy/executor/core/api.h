@@ -23,6 +23,7 @@ struct client {
     bool reads_frozen;         /* for good, so that it never takes live memory for frozen */
     bool is_worker;            /* its own Python, which reads on a migrator's behalf */
     bool discrete;             /* told at adoption: a device's transfers need pinned memory */
+    bool on_accelerator;       /* likewise: no device needs the host's cores */
     struct incoming *incoming; /* a write whose bytes have not all come */
 };
 

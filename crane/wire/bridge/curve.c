@@ -1,16 +1,8 @@
-#include "crane/wire/transport/curve.h"
+#include "crane/wire/bridge/curve.h"
 
-#include <errno.h>
-#include <netdb.h>
-#include <sys/random.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 #include <zmq.h>
 
-#include "crane/base/system.h"
-#include "crane/wire/transport/local.h"
-#include "crane/wire/transport/mirror.h"
+#include "crane/wire/bridge/mirror.h"
 
 /* In the draft part of zmq.h, though every build honours it. */
 #define ZAP_ENFORCE_DOMAIN 93
@@ -44,13 +36,11 @@ static void *keep_if(bool ok, void *socket)
     return ok ? socket : NULL;
 }
 
-void *curve_connect(void *context, const char *endpoint, const uint8_t *server_key,
+void *curve_connect(void *context, const char *endpoint, struct bytes id, const uint8_t *server_key,
                     const uint8_t *public_key, const uint8_t *secret_key)
 {
-    uint8_t id[ROUTING_ID_SIZE] = {1}; /* ids that start with zero are libzmq's */
     void *socket = open_socket(context, ZMQ_DEALER, endpoint);
-    return keep_if(socket && getrandom(id + 1, sizeof(id) - 1, 0) == sizeof(id) - 1 &&
-                       !zmq_setsockopt(socket, ZMQ_ROUTING_ID, id, sizeof(id)) &&
+    return keep_if(socket && !zmq_setsockopt(socket, ZMQ_ROUTING_ID, id.data, id.size) &&
                        !zmq_setsockopt(socket, ZMQ_CURVE_SERVERKEY, server_key, KEY_SIZE) &&
                        !zmq_setsockopt(socket, ZMQ_CURVE_PUBLICKEY, public_key, KEY_SIZE) &&
                        !zmq_setsockopt(socket, ZMQ_CURVE_SECRETKEY, secret_key, KEY_SIZE) &&
@@ -86,7 +76,7 @@ enum {
     ZAP_FRAMES
 };
 
-void curve_answer_authenticator(void *authenticator, const uint8_t *client_key)
+void curve_answer_authenticator(void *authenticator, struct bytes client_keys)
 {
     char storage[ZAP_FRAMES][64];
     struct bytes frames[ZAP_FRAMES] = {0};
@@ -98,52 +88,14 @@ void curve_answer_authenticator(void *authenticator, const uint8_t *client_key)
         frames[i] = (struct bytes){storage[i], MIN((size_t)size, sizeof(storage[i]))};
         zmq_getsockopt(authenticator, ZMQ_RCVMORE, &more, &(size_t){sizeof(more)});
     }
-    bool known = bytes_equal(frames[ZAP_MECHANISM], text_bytes("CURVE")) &&
-                 bytes_equal(frames[ZAP_CREDENTIALS], (struct bytes){client_key, KEY_SIZE});
+    bool known = false;
+    for (size_t at = 0; at + KEY_SIZE <= client_keys.size; at += KEY_SIZE)
+        known |= bytes_equal(frames[ZAP_MECHANISM], text_bytes("CURVE")) &&
+                 bytes_equal(frames[ZAP_CREDENTIALS],
+                             (struct bytes){bytes_from(client_keys, at).data, KEY_SIZE});
     struct bytes reply[6] = {text_bytes("1.0"), frames[ZAP_REQUEST_ID],
                              text_bytes(known ? "200" : "400")};
     for (size_t i = 0; i < ARRAY_SIZE(reply); i++)
         zmq_send(authenticator, reply[i].data, reply[i].size,
                  i + 1 < ARRAY_SIZE(reply) ? ZMQ_SNDMORE : 0);
-}
-
-static bool address_refuses(const struct sockaddr *address, socklen_t size)
-{
-    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return false;
-    socket_set_timeout(fd, 300 * MILLISECOND);
-    bool refused = connect(fd, address, size) && errno == ECONNREFUSED;
-    close(fd);
-    return refused;
-}
-
-bool endpoint_is_local(const char *endpoint)
-{
-    return !strncmp(endpoint, "ipc://@", strlen("ipc://@"));
-}
-
-bool endpoint_refuses(const char *endpoint)
-{
-    const char *rest = endpoint + strlen("tcp://");
-    if (endpoint_is_local(endpoint)) {
-        struct sockaddr_un address = {.sun_family = AF_UNIX};
-        size_t length = strnlen(rest, sizeof(address.sun_path));
-        memcpy(address.sun_path + 1, rest + 1, length - 1);
-        return address_refuses((struct sockaddr *)&address,
-                               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
-    }
-    const char *colon = strrchr(rest, ':');
-    size_t brackets = *rest == '[';
-    AUTO_FREE char *host =
-        colon ? strndup(rest + brackets, (size_t)(colon - rest) - 2 * brackets) : NULL;
-    struct addrinfo *found;
-    if (!host ||
-        getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found))
-        return false;
-    bool refused = true;
-    for (struct addrinfo *each = found; each && refused; each = each->ai_next)
-        refused = address_refuses(each->ai_addr, each->ai_addrlen);
-    freeaddrinfo(found);
-    return refused;
 }

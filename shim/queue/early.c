@@ -1,0 +1,38 @@
+#include "shim/queue/early.h"
+
+#include "shim/remote/connection.h"
+
+void early_consider(const struct command *command, cl_event event)
+{
+    cl_command_queue queue = command->queue;
+    bool writes = command->message.op == OP_WRITE && command->blocking;
+    if (!(writes || command->message.op == OP_MARKER) || !app.returns_early ||
+        app.connection->direct || command->suspect || command->tries_memory ||
+        !queue_in_order(queue) || !queue_seems_idle(queue) ||
+        (writes && app.early && app.early->context != queue->context))
+        return;
+    for (cl_uint i = 0; i < command->wait_count; i++) {
+        if (!event_seems_ended(command->waits[i]))
+            return;
+    }
+    queue->early = queue->sent + 1;
+    if (event)
+        event->is_early = true;
+    /* It follows the one before, so the latest stands for them all. */
+    if (writes)
+        app.early = event;
+}
+
+cl_event early_predecessor(const struct command *command)
+{
+    cl_event event = app.early;
+    return event && event->queue != command->queue && event->context == command->queue->context
+               ? event
+               : NULL;
+}
+
+void early_settle(cl_event event)
+{
+    if (event->is_early && !event_has_ended(event))
+        wait_for_events(1, &event);
+}
