@@ -5,8 +5,18 @@ from collections.abc import Callable, Sequence
 
 from crane.bench.workloads import WORKLOADS
 
-PARTS = ("calls", "bandwidth", "workloads", "overheads", "migration", "drain", "protection")
-ROUTES = ("control", "default", "direct", "tcp")
+PARTS = (
+    "calls",
+    "bandwidth",
+    "simulated",
+    "counts",
+    "workloads",
+    "overheads",
+    "migration",
+    "drain",
+    "protection",
+)
+ROUTES = ("control", "default", "direct", "tcp", "tls")
 CASES = (
     *("hot", "hot-large", "scattered", "everything", "idle"),
     *("slow-link", "many", "many-idle", "far"),
@@ -53,7 +63,10 @@ def add_comparison_arguments(parser: ArgumentParser, routes: Sequence[str] = ROU
         help=f"what to compare with native, of {', '.join(routes)} (default: all)",
     )
     parser.add_argument(
-        "--runs", type=_count, metavar="N", help="runs on each route; more give tighter intervals"
+        "--runs",
+        type=_count,
+        metavar="N",
+        help="runs on each route (default: until the control is steady, within a limit)",
     )
 
 

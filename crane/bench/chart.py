@@ -18,7 +18,7 @@ from crane.bench.tables import TITLES, duration
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 GREY, BLUE, GREEN, ORANGE, PINK = "#888888", "#0072b2", "#009e73", "#d55e00", "#cc79a7"
-ROUTE_COLOURS = {"control": GREY, "default": BLUE, "direct": GREEN, "tcp": ORANGE}
+ROUTE_COLOURS = {"control": GREY, "default": BLUE, "direct": GREEN, "tcp": ORANGE, "tls": "#e69f00"}
 MODES = {True: ("live", BLUE), False: ("stop-and-copy", ORANGE)}
 CASE_LABELS = {
     "slow-link": "all rewritten,\nat 100 MB/s",

@@ -1,7 +1,8 @@
 """Running programs on several routes in turn, and comparing each route with the first."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import TypeVar
 
 from crane.base.errors import CraneError
@@ -11,6 +12,9 @@ from crane.bench.sandbox import Finished, Sandbox
 from crane.bench.statistics import Pairs, Ratio, geometric_mean, ratio
 
 T = TypeVar("T")
+
+STEADY = 0.02
+"""The control's interval must lie this close to 1, or the ratios say less than they seem to."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,9 @@ class Comparison:
     """By subject, route and run."""
     failures: dict[str, dict[str, str]]
     """By subject and route."""
+    runs: int = 0
+    is_steady: bool | None = None
+    """None without a control."""
 
 
 Measure = Callable[[Subject, Route, Sequence[str]], Finished]
@@ -87,36 +94,59 @@ def compare(
     runs: int,
     measure: Measure,
     progress: Progress,
+    most_runs: int = 0,
+    each_round: Callable[[], None] = lambda: None,
 ) -> Comparison:
-    """A route that fails on a subject is recorded, and left out of that subject from then on."""
-    readings: dict[str, dict[str, list[Reading]]] = {}
-    failures: dict[str, dict[str, str]] = {}
-    baseline = routes[0].name
-    progress.expect(len(subjects) * len(routes) * runs)
+    """Goes on from `runs` to `most_runs` rounds for as long as the control is not steady.
 
-    for place, subject in enumerate(subjects):
-        taken: dict[str, list[Reading]] = {route.name: [] for route in routes}
-        failed: dict[str, str] = {}
-        for run in range(runs):
-            for route in order_of_round(routes, place * runs + run):
+    A route that fails on a subject is recorded, and left out of that subject from then on.
+    """
+    taken = {each.name: {route.name: list[Reading]() for route in routes} for each in subjects}
+    failed: dict[str, dict[str, str]] = {each.name: {} for each in subjects}
+    baseline = routes[0].name
+    progress.expect(len(subjects) * len(routes) * max(runs, most_runs))
+
+    for run in count():
+        each_round()
+        for place, subject in enumerate(subjects):
+            for route in order_of_round(routes, place + run):
                 progress.begin(f"{subject.name}, {route.name}")
-                if failed.keys() & {baseline, route.name}:
+                if failed[subject.name].keys() & {baseline, route.name}:
                     continue
                 job = subject.variants.get(route.name, subject)
                 try:
                     if run == 0 and job.warm_up:
                         measure(job, route, job.warm_up)
-                    taken[route.name].append(job.read(measure(job, route, job.command)))
+                    reading = job.read(measure(job, route, job.command))
+                    taken[subject.name][route.name].append(reading)
                 except CraneError as error:
-                    failed[route.name] = str(error)
-        if baseline not in failed:
-            failed = _disagreements(taken, baseline) | failed
-        if baseline not in failed:
-            readings[subject.name] = {name: taken[name] for name in taken if name not in failed}
-        if failed:
-            failures[subject.name] = failed
+                    failed[subject.name][route.name] = str(error)
+        comparison = _conclude([route.name for route in routes], taken, failed, run + 1)
+        if run + 1 >= (max(runs, most_runs) if comparison.is_steady is False else runs):
+            break
+    return comparison
 
-    return _tabulate([route.name for route in routes], readings, failures)
+
+def _conclude(
+    routes: list[str],
+    taken: Mapping[str, Mapping[str, Sequence[Reading]]],
+    failed: Mapping[str, dict[str, str]],
+    runs: int,
+) -> Comparison:
+    readings, failures = {}, {}
+    for subject, by_route in taken.items():
+        reasons = failed[subject]
+        if routes[0] not in reasons:
+            reasons = _disagreements(by_route, routes[0]) | reasons
+        if routes[0] not in reasons:
+            readings[subject] = {name: by_route[name] for name in by_route if name not in reasons}
+        if reasons:
+            failures[subject] = reasons
+    comparison, is_steady = _tabulate(routes, readings, failures), None
+    if control := comparison.summaries.get("control"):
+        low, high = control.geometric_mean.low, control.geometric_mean.high
+        is_steady = bool(low and high and low >= 1 - STEADY and high <= 1 + STEADY)
+    return replace(comparison, runs=runs, is_steady=is_steady)
 
 
 def _disagreements(taken: Mapping[str, Sequence[Reading]], baseline: str) -> dict[str, str]:

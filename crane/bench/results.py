@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 
 from crane.bench.comparison import Comparison
+from crane.bench.counts import Counts
 from crane.bench.devices import Device
 from crane.bench.drain import Drain
 from crane.bench.machine import Machine
@@ -19,6 +20,8 @@ class Results:
     scale: float | None = None
     machine: Machine = field(default_factory=Machine)
     comparisons: dict[str, Comparison] = field(default_factory=dict)
+    floors: dict[str, list[float]] = field(default_factory=dict)
+    counts: dict[str, Counts] = field(default_factory=dict)
     overheads: Overheads | None = None
     migration: Migration | None = None
     drain: Drain | None = None

@@ -123,13 +123,13 @@ class Sandbox:
 
     def serve(
         self,
-        device: Device,
+        device: Device | None,
         options: Sequence[str] = (),
         host: str = "127.0.0.1",
         prefix: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> Daemon:
-        where = ["--listen", f"tcp://{host}:0", "--device", str(device.number)]
+        where = ["--listen", f"tcp://{host}:0", "--device", str(device.number) if device else "0"]
         process = self.start([*prefix, *CRANE, "serve", *where, *options], environment)
         while not (line := process.read_line(60)).startswith("listening on "):
             pass

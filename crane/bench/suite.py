@@ -2,24 +2,36 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from crane.base.errors import CraneError
 from crane.bench.arguments import CASES, PARTS
 from crane.bench.comparison import Subject, compare, run_in
+from crane.bench.counts import measure_counts
 from crane.bench.devices import Device, choose, partner
 from crane.bench.drain import measure_drain
+from crane.bench.floors import measure_floors
 from crane.bench.migration import measure_moves, plan_moves
 from crane.bench.output import check_output, present
 from crane.bench.overheads import measure_overheads
 from crane.bench.progress import Progress, progress_of
 from crane.bench.protection import measure_protection
 from crane.bench.results import Results
-from crane.bench.routes import Route, open_routes, protection_routes
+from crane.bench.routes import (
+    Route,
+    open_routes,
+    protection_routes,
+    simulated_environment,
+    simulated_routes,
+)
 from crane.bench.sandbox import Sandbox
 from crane.bench.subjects import calls_subject, workload_subject
 from crane.bench.workloads import WORKLOADS
+
+PATIENCE = 2
+"""How many times the usual runs may be spent on a control that is not steady."""
 
 
 def _chosen(options: Namespace, known: list[str]) -> list[str]:
@@ -56,15 +68,36 @@ class _Suite:
             full = self.options.full
             results.drain = measure_drain(self.sandbox, device, self.other_device, full, progress)
         elif part == "protection":
-            routes, measure = protection_routes(device), run_in(self.sandbox)
-            results.comparisons[part] = compare(self._workloads(), routes, runs, measure, progress)
+            self._compare(part, self._workloads(), protection_routes(device), progress)
             results.protection = measure_protection(self.sandbox, device, self.options.full)
         elif part == "overheads":
             results.overheads = measure_overheads(self.sandbox, device, self.routes, runs, progress)
+        elif part == "counts":
+            results.counts = measure_counts(self.sandbox, self.options.routes, progress)
+        elif part == "workloads":
+            self._compare(part, self._workloads(), self.routes, progress)
         else:
-            subjects = self._workloads() if part == "workloads" else [calls_subject(part)]
-            measure = run_in(self.sandbox)
-            results.comparisons[part] = compare(subjects, self.routes, runs, measure, progress)
+            routes = self._simulated_routes() if part == "simulated" else self.routes
+            floors = partial(measure_floors, self.sandbox, results.floors)
+            self._compare(part, [calls_subject(part)], routes, progress, floors)
+
+    def _simulated_routes(self) -> list[Route]:
+        environment = simulated_environment(self.sandbox)
+        return simulated_routes(self.sandbox, self.options.routes, environment)
+
+    def _compare(
+        self,
+        part: str,
+        subjects: list[Subject],
+        routes: list[Route],
+        progress: Progress,
+        each_round: Callable[[], None] = lambda: None,
+    ) -> None:
+        runs, measure = self.results.runs, run_in(self.sandbox)
+        most = self.options.runs or PATIENCE * runs
+        self.results.comparisons[part] = compare(
+            subjects, routes, runs, measure, progress, most, each_round
+        )
 
     def _workloads(self) -> list[Subject]:
         names = _chosen(self.options, list(WORKLOADS))

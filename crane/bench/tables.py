@@ -1,7 +1,7 @@
 """The results as tables for a terminal."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from statistics import median
 
 from rich import box
@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table
 
 from crane.base.units import format_size, parse_size
-from crane.bench.comparison import Comparison
+from crane.bench.comparison import STEADY, Comparison
+from crane.bench.counts import Counts
 from crane.bench.drain import Drain
+from crane.bench.floors import Floors, against_floors
 from crane.bench.migration import Migration, Move
 from crane.bench.overheads import Overheads
 from crane.bench.protection import Protection
@@ -21,6 +23,7 @@ from crane.bench.statistics import Ratio
 TITLES = {
     "calls": "Single calls",
     "bandwidth": "Blocking transfers",
+    "simulated": "On a simulated GPU, whose kernels only wait",
     "workloads": "Workloads, start-up included",
     "apps": "Applications, start-up included",
     "protection": "With --protect, as ratios to the same route without",
@@ -82,6 +85,40 @@ def _call_rates(comparison: Comparison) -> Iterator[str]:
             calls = median(note["calls_per_second"] for note in notes[NATIVE])
             blocking = median(note["blocking_per_second"] for note in notes[NATIVE])
             yield f"Natively, {subject}: {calls:,.0f} calls a second, {blocking:,.0f} blocking."
+
+
+def _steadiness(comparison: Comparison) -> Iterator[str]:
+    if comparison.is_steady is False:
+        control = _ratio(comparison.summaries["control"].geometric_mean)
+        yield (
+            f"After {comparison.runs} runs the control is at {control}, and not within "
+            f"{STEADY:.0%}: this machine cannot tell smaller differences than that.\n"
+        )
+
+
+def _against_floors(comparison: Comparison, floors: Floors) -> Iterator[Table]:
+    if floors and (figures := against_floors(comparison, floors)):
+        routes = list(dict.fromkeys(route for row in figures.values() for route in row))
+        table = _table("In round trips added, or against bare TLS", "", *routes)
+        table.min_width = 50
+        for name, row in figures.items():
+            table.add_row(name, *(_digits(row[each]) if each in row else "" for each in routes))
+        yield table
+
+
+def _floors(floors: Floors) -> Table:
+    table = _table("Floors: two bare processes", "", "median", "least", "most")
+    for name, seconds in floors.items():
+        table.add_row(name, *(duration(pick(seconds)) for pick in (median, min, max)))
+    return table
+
+
+def _counts(counts: dict[str, Counts]) -> Table:
+    table = _table("Counts, on the simulated GPU with no spinning", "", *counts)
+    names = "wake-ups for a blocking call", "system calls for it", "copies of each byte"
+    for name, figures in zip(names, zip(*map(astuple, counts.values()), strict=True), strict=True):
+        table.add_row(name, *("no strace" if each is None else f"{each:.1f}" for each in figures))
+    return table
 
 
 def _overheads(overheads: Overheads) -> Iterator[Table | str]:
@@ -183,15 +220,20 @@ def print_tables(results: Results) -> None:
         markup=False,
     )
     if results.comparisons:
-        console.print(f"Times as ratios to native, with 95% intervals. Runs: {results.runs}.")
+        console.print(
+            f"Times as ratios to native, with 95% intervals, of at least {results.runs} runs."
+        )
     if any("control" in comparison.routes for comparison in results.comparisons.values()):
         console.print("The control is native again, and so shows the noise.")
     console.print()
     blocks: list[Table | str] = [*_migration(results.migration)] if results.migration else []
     for part, comparison in results.comparisons.items():
-        blocks.append(_comparison(part, comparison))
+        blocks += [_comparison(part, comparison), *_steadiness(comparison)]
+        blocks += _against_floors(comparison, results.floors)
         if rates := list(_call_rates(comparison)):
             blocks += [*rates, ""]
+    blocks += [_floors(results.floors)] if results.floors else []
+    blocks += [_counts(results.counts)] if results.counts else []
     blocks += _overheads(results.overheads) if results.overheads else []
     blocks += [_drain(results.drain)] if results.drain else []
     blocks += _protection(results.protection) if results.protection else []

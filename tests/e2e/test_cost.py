@@ -11,7 +11,7 @@ from tests.drivers import INTEL
 from tests.harness import MIB, PROGRAMS, ROUTES, Trace, memory, pool_options, sampled, wait_until
 from tests.prerequisites import require_installed
 
-SHORTCUTS = ["stream", "batch", "eager", "zero-copy"]
+SHORTCUTS = ["stream", "batch", "eager", "zero-copy", "early", "unchanged", "lanes", "spin"]
 
 
 def extra_round_trips(lab, name, route="shm", disable=""):

@@ -27,7 +27,7 @@ from tests.harness.faults import (
 from tests.harness.namespaces import Network, SmallDisk
 from tests.harness.process import sockets
 
-WORKER_ROUTES = ["shm", "zmq"]
+WORKER_ROUTES = ["shm", "zmq", "tls"]
 IMPATIENT = ["--orphan-timeout", "1s"]
 
 

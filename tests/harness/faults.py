@@ -20,9 +20,9 @@ def start_steady(lab, *options, mib=1, idle=False, hot=False, **where):
 
 
 def start_on_route(lab, route, **arguments):
-    """ZeroMQ leads to a host, and the other routes stay on the app's own machine."""
+    """ZeroMQ and TLS lead to a host, and the other routes stay on the app's own machine."""
     return start_steady(
-        lab, *ROUTES[route], on=lab.serve() if route == "zmq" else LOCAL, **arguments
+        lab, *ROUTES[route], on=lab.serve() if route in ("zmq", "tls") else LOCAL, **arguments
     )
 
 

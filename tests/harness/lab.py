@@ -28,7 +28,12 @@ from tests.prerequisites import TOOLS
 
 CRANE = [sys.executable, "-m", "crane"]
 LOCAL = "local"
-ROUTES = {"shm": [], "zmq": ["--transport", "zmq"], "direct": ["--direct"]}
+ROUTES = {
+    "shm": [],
+    "zmq": ["--transport", "zmq"],
+    "direct": ["--direct"],
+    "tls": ["--transport", "tls"],
+}
 """The options of `crane run` that choose each route."""
 
 _SKIPPED = 77
