@@ -174,6 +174,7 @@ void unchanged_find_runs(const struct command *command, struct mapped_range rang
 void unchanged_end_unmap(struct mapped_range range, uint64_t stamp, size_t count)
 {
     struct unchanged *known = range.root->unchanged;
+    count *= 2; /* when each is enqueued, and when it is sent */
     if (!stamp || known->stamp != stamp || stamp + count != 1 + range.root->writes + app.upsets)
         return;
     known->stamp += count;

@@ -184,8 +184,7 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
         if (!event_has_ended(awaited))
             buffer_add_word(&waits, awaited->object.id);
     }
-    if (early_predecessor(command))
-        buffer_add_word(&waits, app.early->object.id);
+    early_follow(command, &waits);
     if (command->skips_known) {
         list_known_chunks(command, &known);
         message->read.known = known.failed ? (struct bytes){0} : buffer_bytes(&known);
@@ -197,14 +196,17 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
     message->queue = command->queue->object.id;
     message->event = event ? event->object.id : 0;
     message->waits = buffer_bytes(&waits);
-    if (may_ask)
+    bool asks =
+        may_ask && (command->suspect || command->tries_memory || !is_validated(command->signature));
+    if (may_ask && !asks)
         early_consider(command, event);
+    /* Once more, since a map may have overtaken it while it waited. */
+    if (app.counts_writes)
+        note_writes(message);
     command->queue->sent++;
     app.pace.commands++;
     app.pace.credit -= CATCH_UP_RATIO;
 
-    bool asks =
-        may_ask && (command->suspect || command->tries_memory || !is_validated(command->signature));
     cl_int status = transmit(command, asks, command->blocking && !(event && event->is_early));
     if (asks && !status && (!command->suspect || command->signature_decides))
         note_validated(command->signature);

@@ -11,8 +11,8 @@
 
 /* Just before a command is counted as sent. `event` may be NULL. */
 void early_consider(const struct command *command, cl_event event);
-/* The event that a command must follow although it does not name it, or NULL. */
-cl_event early_predecessor(const struct command *command);
+/* Has a command follow the latest such write, although it does not name it. */
+void early_follow(const struct command *command, struct buffer *waits);
 
 static inline bool event_seems_ended(cl_event event)
 {

@@ -198,7 +198,8 @@ def test_a_host_listens_only_where_it_is_told(lab):
     host.address = host.read_line().split()[-1]
     app = start_steady(lab, *ROUTES["zmq"])
     migrator = caught_at(lab, "copying", "migrate", app.name, "--to", host)
-    assert listeners(host) == ["127.0.0.2", "127.0.0.2"]
+    # The daemon, the worker, and the stream for memory.
+    assert listeners(host) == ["127.0.0.2"] * 3
     assert listeners(app) == listeners(migrator) == []
     release(migrator).succeeded()
     app.finish()

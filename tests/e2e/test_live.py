@@ -162,7 +162,8 @@ def test_an_app_that_outruns_the_link_is_throttled(lab, monkeypatch):
 
 def test_a_budget_that_cannot_be_met(lab):
     destination = lab.serve()
-    app = holding(lab, "noise", 8, 8, 8192)
+    # From a worker, a replay would meet it.
+    app = holding(lab, "noise", 8, 8, 8192, options=["--direct"])
     slow = ["--bandwidth", "20MB/s"]
     app.migrate(destination, *slow, "--max-pause", "7ms").failed(1, r"\b7 ?ms")
     expect_to_be_at_home(app, destination)

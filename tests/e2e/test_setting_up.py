@@ -136,7 +136,8 @@ def test_a_terminal_gets_a_live_display_and_a_pipe_plain_text(lab, no_color):
 
     piped = lab.spawn(move, env=terminal).wait().succeeded()
     assert re.match(
-        r"Moved app within local .* pause of .*\nSent .*: check .* commit", piped.stdout
+        r"Moved app within local .* pause of .*\nIts longest stall .*\nSent .*: check .* commit",
+        piped.stdout,
     )
     assert piped.stderr == ""
     app.finish()

@@ -84,6 +84,10 @@ def test_no_shortcut_loses_a_byte_across_moves_and_recoveries(lab, route):
     app.finish()
 
 
+def test_no_shortcut_upsets_a_barrier_or_another_thread_s_map(lab):
+    lab.start(lab.program("traffic", "orders", 3)).finish()
+
+
 def lanes_of(process):
     names = []
     for task in Path(f"/proc/{process.pid}/task").glob("*/comm"):

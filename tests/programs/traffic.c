@@ -5,10 +5,12 @@
  *   reread   maps a buffer that nothing writes
  *   sparse   maps one in which the host changes a word, and a kernel a page
  *   writes   small blocking writes
+ *   orders   barriers and maps that a write on another queue or thread must not upset
  */
 #include "check.h"
 
 #include <poll.h>
+#include <pthread.h>
 
 #define WORDS (2 * MIB / WORD + 3 * PAGE)
 
@@ -124,6 +126,44 @@ static void do_something(struct buffer buffer, struct buffer page, struct buffer
     }
 }
 
+static const char slow_source[] =
+    "kernel void slowly(global uint *data, uint salt) {\n"
+    "    for (volatile uint i = 0; !get_global_id(0) && i < 1u << 26; i++)\n"
+    "        continue;\n"
+    "    data[get_global_id(0)] = stir(data[get_global_id(0)], salt);\n"
+    "}\n";
+
+static void *write_all(void *buffer)
+{
+    write_range(*(struct buffer *)buffer, 0, WORDS, NULL);
+    return NULL;
+}
+
+static void keep_orders(struct buffer buffer, struct buffer page)
+{
+    cl_kernel slowly = MAKE(clCreateKernel, program, "slowly");
+    cl_command_queue unordered = make_queue(CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    CL(clFinish(queue));
+    write_range(buffer, 0, 1, NULL);
+    STEP(page, 1, .queue = unordered, .kernel = slowly);
+    CL(clEnqueueBarrierWithWaitList(unordered, NO_EVENTS));
+    STEP(page, 2, .queue = unordered);
+    CL(clFinish(unordered));
+    CHECK(matches_model(page));
+    CL(clReleaseCommandQueue(unordered));
+
+    /* The map may come before the write or after it. The next one comes after. */
+    pthread_t writer;
+    STEP(page, 3, .kernel = slowly);
+    CHECK(!pthread_create(&writer, NULL, write_all, &buffer));
+    usleep(5000);
+    unmap(buffer, MAKE(clEnqueueMapBuffer, queue, buffer.mem, CL_FALSE, CL_MAP_READ, 0,
+                       WORDS * WORD, NO_EVENTS));
+    CHECK(!pthread_join(writer, NULL));
+    unmap(buffer, map(buffer, CL_MAP_READ, 0, WORDS));
+    CL(clReleaseKernel(slowly));
+}
+
 static struct buffer make_host_buffer(void)
 {
     void *host = noise(WORDS * WORD, 2);
@@ -134,7 +174,7 @@ static struct buffer make_host_buffer(void)
 int main(int argc, char **argv)
 {
     int count = argc > 2 ? (int)strtol(argv[2], NULL, 10) : -1;
-    setup("");
+    setup(slow_source);
     queues[0] = queue;
     queues[1] = make_queue(0);
     struct buffer buffers[] = {make_buffer(0, WORDS, 1), make_host_buffer()};
@@ -148,6 +188,8 @@ int main(int argc, char **argv)
             do_something(buffers[which], pages[which], buffers[!which]);
         } else if (!strcmp(argv[1], "reread")) {
             unmap(buffers[0], map(buffers[0], CL_MAP_READ, 0, WORDS));
+        } else if (!strcmp(argv[1], "orders")) {
+            keep_orders(buffers[0], pages[1]);
         } else if (!strcmp(argv[1], "writes")) {
             write_range(buffers[0], below(WORDS), 1, NULL);
         } else {

@@ -17,6 +17,7 @@
 /* How long a channel that holds no app's state waits for a closed port to open again. */
 #define REFUSAL_GRACE (10 * SECOND)
 #define REDIAL_INTERVAL (5 * SECOND)
+#define WORTH_LANES (1 << 20)
 #define FIRST_LANE_RETRY (50 * MILLISECOND)
 /* Beside ZeroMQ, a lane that a firewall blocks is only a shortcut that is not taken. */
 #define FIRST_OFFER_RETRY SECOND
@@ -133,12 +134,12 @@ static int64_t tend_lanes(struct client *client, int64_t time)
     pthread_mutex_lock(&mirror->lock);
     bool heard = mirror->heard, is_beside = mirror->has_zeromq, has_lane = mirror->has_lane;
     size_t wanted =
-        mirror->has_seen_bulk && (is_beside || has_lane) ? client->lane_count : !is_beside;
+        mirror->bulk >= WORTH_LANES && (is_beside || has_lane) ? client->lane_count : !is_beside;
     bool is_short = client->peer->lanes.open_count < wanted || (wanted && !has_lane);
     bool is_due = is_short && time >= client->dial_at;
     if (is_due && is_beside) {
         mirror->owed_flags |= FRAME_WANTS_LANES;
-        mirror->has_seen_bulk = false;
+        mirror->bulk = 0;
     }
     pthread_mutex_unlock(&mirror->lock);
     if (!is_short && has_lane && time >= client->dial_at)

@@ -71,6 +71,9 @@ static int tune(int fd)
 {
     if (fd >= 0) {
         set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+        set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 3);
+        set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 2);
         set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, DEAF_MILLISECONDS);
     }
     return fd;

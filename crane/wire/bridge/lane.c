@@ -296,7 +296,8 @@ void lane_run(struct lane *lane, struct tls *tls)
         set_stream(lane, tls);
         for (struct epoll_event events[2]; exchange(lane, UINT64_MAX), step(lane, is_sound);) {
             /* What is left may be too short for a lane, now that all before it is confirmed. */
-            if (lanes->mirror->has_zeromq && !step(lane, is_blocked) && backlog_of(lanes->mirror))
+            if (is_first(lane) && lanes->mirror->has_zeromq && !step(lane, is_blocked) &&
+                backlog_of(lanes->mirror))
                 eventfd_write(lanes->bridge_fd, 1);
             epoll_wait(epoll, events, ARRAY_SIZE(events), -1);
         }

@@ -63,7 +63,7 @@ bool mirror_stored(struct mirror *mirror, uint64_t position, size_t size)
 void mirror_end_frame(struct mirror *mirror, size_t size)
 {
     ring_set_head(&mirror->channel.in, mirror->received);
-    mirror->has_seen_bulk |= size >= 4 * BULK_SIZE;
+    mirror->bulk += size >= BULK_SIZE ? size : 0;
     mirror->owes_update |= size >= BULK_SIZE && now() - mirror->told_at > UPDATE_INTERVAL;
 }
 
@@ -147,7 +147,7 @@ void mirror_sent(struct mirror *mirror, enum carrier carrier, const struct frame
     if (!size)
         return;
     mirror->sent = header->position + size;
-    mirror->has_seen_bulk |= size >= 4 * BULK_SIZE;
+    mirror->bulk += size >= BULK_SIZE ? size : 0;
     if (carrier == CARRIER_ZEROMQ)
         return;
     if (!mirror_is_on_lanes(mirror))

@@ -65,7 +65,7 @@ struct mirror {
     uint64_t owed_flags;
     int64_t told_at;
     bool owes_answer, owes_update, heard;
-    bool has_seen_bulk; /* in either direction */
+    uint64_t bulk; /* bytes in long frames, in either direction */
     int64_t heard_at, probe_at;
     unsigned unanswered_probes;
 };

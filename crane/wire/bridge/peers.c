@@ -148,9 +148,11 @@ static void receive_frames(struct bridge *bridge)
         if (!peer)
             continue;
         pthread_mutex_lock(&peer->mirror.lock);
+        uint64_t head = ring_head(&peer->mirror.channel.in);
         mirror_receive(&peer->mirror, bytes);
         pthread_mutex_unlock(&peer->mirror.lock);
-        if (bytes.size > sizeof(struct frame_header))
+        /* Even an empty frame may publish what a lane has delivered. */
+        if (ring_head(&peer->mirror.channel.in) != head)
             ring_notify(&peer->mirror.channel.in, true);
     }
     zmq_msg_close(&part);
