@@ -17,7 +17,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crane.base.errors import CraneError, DoesNotFit, Unreachable, UsageError
     from crane.client.checkpoints import CheckpointReport, checkpoint
-    from crane.client.hosts import AppInfo, DeviceInfo, drain, list_apps, list_devices, undo_drain
+    from crane.client.hosts import (
+        AppInfo,
+        DeviceInfo,
+        drain,
+        evict,
+        list_apps,
+        list_devices,
+        undo_drain,
+    )
     from crane.client.launching import Job, launch, restore
     from crane.client.moving import migrate, resume, suspend
     from crane.migrator.report import Choice, Progress, Report
@@ -40,6 +48,7 @@ __all__ = [
     "UsageError",
     "checkpoint",
     "drain",
+    "evict",
     "launch",
     "list_apps",
     "list_devices",

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from crane.apps import registry
 from crane.apps.capabilities import Device, select_devices, split_devices
 from crane.apps.control import Control, Refusal, State
-from crane.apps.location import Claim, Location, Route
+from crane.apps.location import About, Claim, Location, Route
 from crane.apps.session import START_SECONDS, Session
-from crane.base.errors import CraneError
+from crane.base.errors import CraneError, Unreachable
 from crane.migrator import workers
 from crane.migrator.compat.fit import BeyondLimit, Fit, Origin
 from crane.migrator.compat.history import History
@@ -80,15 +80,37 @@ class MigrationContext:
         if self.status.is_recovering:
             raise Refusal("recovering", "its worker has ended. `crane resume` offers it a device.")
         source = self.open(self.status.location)
+        if source.location.route != Route.DIRECT:
+            try:
+                source.worker.begin_move()
+            except Unreachable:
+                raise
+            except CraneError:
+                pass  # A worker of the first release shares with nobody.
         self.source = Preflight(source, self.status.config)
         self.history.runs_on(self.source)
         return source
 
-    def _acquire(self, target: Target, claim: Claim | None) -> Session:
+    def _arrival(self, reason: str) -> About:
+        kind = {Origin.RESTORE_POINT: "recovery", Origin.SNAPSHOT: "resume"}.get(
+            self._origin(), "move"
+        )
+        usual = {"recovery": "its worker was lost", "resume": "it was resumed"}.get(kind)
+        why = reason or usual or "at its user's request"
+        return About(arrival=kind, last_move=f"from {self.status.location.host}: {why}")
+
+    def _connect_app(self, location: Location, arrival: About) -> None:
+        config, location = self.status.config, location._replace(last_move=arrival.last_move)
+        libraries = config.libraries if location.route == Route.DIRECT else []
+        self.control.call(location.connect_message(libraries, config.priority))
+
+    def _acquire(self, target: Target, claim: Claim | None, arrival: About) -> Session:
         config, claim = self.status.config, claim or Claim(self.status.device_bytes)
-        location = workers.acquire(target, config, self.status.pid, claim, self._patience())
+        location = workers.acquire(
+            target, config, self.status.pid, claim, self._patience(), arrival
+        )
         if location.route == Route.DIRECT:
-            self.control.call(location.connect_message(config.libraries))
+            self._connect_app(location, arrival)
         return self.open(location)
 
     def _origin(self) -> Origin:
@@ -102,6 +124,7 @@ class MigrationContext:
         claim: Claim | None = None,
         force: bool = False,
         standby: Standby | None = None,
+        reason: str = "",
     ) -> tuple[Session, Fit, Replica]:
         """The shim connects now, so that the pause has no handshake in it."""
         config = self.status.config
@@ -109,8 +132,8 @@ class MigrationContext:
         if not target.selector:
             known = map(Target.parse, config.targets)
             target = next((each for each in known if each.host == target.host), target)
-        self.target = target
-        session = standby.session if standby else self._acquire(target, claim)
+        self.target, arrival = target, self._arrival(reason)
+        session = standby.session if standby else self._acquire(target, claim, arrival)
         location = session.location
         # A listener may cancel here. A worker that has had no visit would hold its claim for long.
         self.meter.update(destination=location.host)
@@ -121,7 +144,7 @@ class MigrationContext:
         )
         self.offered, self.destination_name = devices, devices[0].name
         if location.route != Route.DIRECT:
-            self.control.call(location.connect_message([]))
+            self._connect_app(location, arrival)
         self.history.goes_to(devices)
         fit = Fit(self.records, self.seen, devices, self.history, self._origin())
         self.width = WidthCheck(self.records, self.seen, devices, force)

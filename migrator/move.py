@@ -51,7 +51,7 @@ class Move:
         with meter.phase("check"):
             source = context.open_source()
             destination, self._fit, replica = context.open_destination(
-                target, options.claim, options.force, options.standby
+                target, options.claim, options.force, options.standby, options.reason
             )
         self._transfer = Transfer(source, destination, options.bandwidth)
         context.cleanup.callback(self._transfer.close)

@@ -30,6 +30,8 @@ class Options:
     """The destination's worker, if that is there already. It is the caller's to close."""
     allows_divergence: bool = False
     """In a recovery."""
+    reason: str = ""
+    """For `crane ps`, unless it is the user's request."""
 
     def time_left(self) -> float:
         return float("inf") if self.deadline is None else self.deadline - time.monotonic()

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from crane.apps.capabilities import select_devices
 from crane.apps.control import Status
-from crane.apps.location import Claim
+from crane.apps.location import About, Claim
 from crane.apps.session import Reply, Session
 from crane.migrator import workers
 from crane.migrator.watchdog import Watchdog
@@ -17,7 +17,9 @@ class Standby:
         self.made: dict[int, Reply] = {}
         self.loaded = 0
         """The number of the restore point that its memory holds, or zero."""
-        location = workers.acquire(target, status.config._replace(direct=False), status.pid, claim)
+        arrival = About(arrival="standby", last_move=f"from {status.location.host}: to its standby")
+        config = status.config._replace(direct=False)
+        location = workers.acquire(target, config, status.pid, claim, arrival=arrival)
         with ExitStack() as cleanup:
             self.session = cleanup.enter_context(Session(location))
             # A worker with no app ends when it hears nothing.

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from crane.apps import cordon
-from crane.apps.location import Claim, LaunchConfig, Location, Route
+from crane.apps.location import About, Claim, LaunchConfig, Location, Route
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.wire.address import LOCAL, Target
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from crane.proxy.spawn import Worker
 
 
-def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
+def grant_locally(worker: "Worker", transport: str, selector: str, priority: int = 0) -> Location:
     if transport == Route.SHM:
-        worker.grant()
+        worker.grant(priority=priority)
         return Location("local", Route.SHM, worker.path, worker.name, selector=selector)
 
     import socket
@@ -30,7 +30,13 @@ def grant_locally(worker: "Worker", transport: str, selector: str) -> Location:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(f"\0crane-{worker.name}")
     listener.listen()
-    worker.grant(listener, endpoint=endpoint, secret_key=keys.secret, client_key=keys.admitted)
+    worker.grant(
+        listener,
+        endpoint=endpoint,
+        secret_key=keys.secret,
+        client_key=keys.admitted,
+        priority=priority,
+    )
     return Location(
         "local", Route(transport), endpoint, worker.name, keys.server, selector, app_key=keys.app
     )
@@ -50,11 +56,12 @@ def acquire(
     pid: int,
     claim: Claim | None = None,
     patience: float | None = None,
+    arrival: About | None = None,
 ) -> Location:
     if target.host != LOCAL:
         from crane.apps.daemon import request_worker
 
-        return request_worker(target, config.transport, config.name, pid, claim, patience)
+        return request_worker(target, config, pid, claim, patience, arrival or About())
     cordon.require_open()
     if config.direct:
         return direct_location(target.selector)
@@ -63,6 +70,8 @@ def acquire(
     wanted: dict[str, Any] = {"selector": target.selector}
     if config.settings:  # A supervisor of the first release records none, and takes none.
         wanted["settings"] = config.settings
+    if config.priority:
+        wanted["priority"] = config.priority
     # With no supervisor, or one that cannot start a process, this one does.
     with suppress(OSError, CraneError):
         return Location.decode(supervisor_at(config.supervisor).worker(**wanted))
@@ -73,7 +82,7 @@ def acquire(
     settings = Settings.decode(config.settings) if config.settings else None
     # It outlives this process, and must not hold its stderr open.
     worker = Worker(config.libraries, quiet=True, settings=settings)
-    return grant_locally(worker, config.transport, target.selector)
+    return grant_locally(worker, config.transport, target.selector, config.priority)
 
 
 def vacate(location: Location, timeout: float) -> bool:

@@ -13,6 +13,7 @@ from crane.base import paths
 from crane.base.errors import CraneError
 from crane.proxy import drivers
 from crane.proxy.settings import Settings
+from crane.proxy.usage import Order, Usage
 from crane.wire.transport import unix
 
 ORPHAN_SECONDS = 3600.0
@@ -44,7 +45,10 @@ class WorkerHandle(ABC):
         self.state, self.device_bytes = "arriving", 0
         self.outage, self.absent_seconds = "", 0.0
         """Whether its app is disconnected or unreachable, and for how long it has been."""
+        self.usage = Usage()
+        self.takes_orders = False
         self._line = line
+        self._has_hung_up = False
         self._unanswered = 0
 
     def _read(self) -> Any:
@@ -63,17 +67,31 @@ class WorkerHandle(ABC):
     def _take_packet(self) -> None:
         self.state, self.device_bytes, *more = self._read()
         if more:
-            self.outage, self.absent_seconds, *_ = more
-        self._unanswered -= 1
+            self.outage, self.absent_seconds, *more = more
+        if more:
+            self.usage, self.takes_orders = Usage.of(more[0]), True
+        self._unanswered -= not (more and self.usage.is_unasked)
 
-    def ask_state(self, notice: bytes = b"") -> None:
+    @property
+    def descriptor(self) -> int | None:
+        """It is readable when the worker has something to report."""
+        return self._line.fileno() if self._line and not self._has_hung_up else None
+
+    def give(self, order: Order) -> bool:
+        from crane.wire.codec import pack
+
+        return self.ask_state(pack({"order": order}))
+
+    def ask_state(self, notice: bytes = b"") -> bool:
         """Never waits. The worker passes a notice on to its app."""
         if self._line and self._unanswered < MAX_UNANSWERED:
             try:
                 self._line.sendall(unix.frame(notice))
             except OSError:
-                return
+                return False
             self._unanswered += 1
+            return True
+        return False
 
     def _speaks_within(self, timeout: float) -> bool:
         import select
@@ -88,10 +106,10 @@ class WorkerHandle(ABC):
         if not self._line:
             return
         try:
-            while self._unanswered and self._speaks_within(0 if self._is_loading() else timeout):
+            while self._speaks_within(timeout * bool(self._unanswered and not self._is_loading())):
                 self._take_packet()
         except (OSError, CraneError):
-            return
+            self._has_hung_up = True
 
     @abstractmethod
     def poll(self) -> str | None:
@@ -175,7 +193,7 @@ class Worker(WorkerHandle):
         listener: socket.socket | None = None,
         orphan_seconds: float = ORPHAN_SECONDS,
         ledger: Sequence[str] = (),
-        **network: Any,
+        **terms: Any,
     ) -> None:
         """Clients may connect as soon as this returns. It takes the listener, which is remote.
 
@@ -189,7 +207,7 @@ class Worker(WorkerHandle):
         try:
             listeners += map(unix.listen, ledger[:1])
             descriptors = [each.fileno() for each in listeners]
-            socket.send_fds(self._line, [pack(grant | network)], descriptors)
+            socket.send_fds(self._line, [pack(grant | terms)], descriptors)
         except OSError as error:
             paths.remove(self.path)
             raise CraneError("a worker has ended before its time. Try again.") from error

@@ -33,7 +33,7 @@ static cl_uint take_devices(struct connection *connection, struct bytes selector
         return 0;
     }
     if (connection_call(connection, &(struct message){.op = OP_DESCRIBE_DEVICES}, &described) ||
-        !connection_adopt(connection, NEVER)) {
+        !connection_adopt(connection, 0, NEVER)) {
         buffer_printf(problem, "its worker ended while it was loading the driver");
         return 0;
     }

@@ -66,10 +66,13 @@ MESSAGES = [
     Message(4, "list_devices", EXECUTOR),
     Message(5, "select_devices", EXECUTOR, selector=BYTES),
     Message(6, "describe_devices", EXECUTOR),
-    Message(7, "adopt", EXECUTOR),  # replies with the limit on memory, and the device's name
+    # Replies with the limit on memory, and the device's name.
+    Message(7, "adopt", EXECUTOR, paused_ns=NUMBER),
     Message(8, "ask", EXECUTOR, request=BYTES),
     Message(9, "ping", SHIM, notice=BYTES),
     Message(10, "pong", EXECUTOR, leaving=NUMBER),
+    # Replies with the app's recent share of time with work, of 1000, and the devices that it uses.
+    Message(11, "get_busy", EXECUTOR),
 
     # Objects. The message that made a live object is its record.
     # `origin` is the identity of the app's own driver. `accepted` says that a vendor's flags or
@@ -184,7 +187,8 @@ MESSAGES = [
     Message(82, "records", CONTROL, after=NUMBER, retired=NUMBER),
     Message(83, "pace", CONTROL, shallow=NUMBER, throttle=NUMBER, hold_builds=NUMBER),
     Message(84, "connect", CONTROL, route=NUMBER, address=BYTES, worker=BYTES, server_key=BYTES,
-            public_key=BYTES, secret_key=BYTES, libraries=BYTES, selector=BYTES, note=BYTES),
+            public_key=BYTES, secret_key=BYTES, libraries=BYTES, selector=BYTES, note=BYTES,
+            rosters=BYTES, priority=STATUS),
     # The queues must drain by the deadline. At the limit, if there is one, the gate opens.
     Message(85, "pause", CONTROL, deadline_ms=NUMBER, limit_ns=NUMBER),
     Message(86, "unpause", CONTROL),
@@ -194,7 +198,7 @@ MESSAGES = [
     Message(89, "state", OTHER, pid=NUMBER, state=NUMBER, device_bytes=NUMBER, devices=NUMBER,
             app_note=BYTES, location_note=BYTES, device=BYTES, restore_point=NUMBER,
             restore_point_age_ns=NUMBER, journal_size=NUMBER, journal_load=NUMBER,
-            can_follow=NUMBER),
+            can_follow=NUMBER, used_devices=NUMBER),
     Message(90, "detach", CONTROL, wake=BYTES),
     Message(95, "worker_ended", CONTROL, location_note=BYTES),
     # Quiesces, marks the place in the journal and freezes the memory. It replies with a `marked`.

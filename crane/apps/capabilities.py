@@ -104,8 +104,9 @@ def matching(devices: Sequence[Mapping[str, Any]], selector: str) -> list[Mappin
     Only the best kind counts, so that nothing is placed on a CPU beside a GPU.
     """
     wanted = selector.lower()
-    if wanted.isdecimal() and int(wanted) < max(len(devices), 100):
-        return [device for device in devices if device["number"] == int(wanted)]
+    numbers = wanted.split("+")
+    if all(each.isdecimal() and int(each) < max(len(devices), 100) for each in numbers):
+        return [device for device in devices if device["number"] in map(int, numbers)]
     wanted = "portable computing" if wanted == "pocl" else wanted
     found = [d for d in devices if wanted in d["name"].lower() or wanted in d["platform"].lower()]
     merits = [{"GPU": 2, "CPU": 0}.get(device["type"], 1) for device in found]

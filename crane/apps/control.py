@@ -63,6 +63,8 @@ class Status(NamedTuple):
     journal: Journal | None = None
     can_follow: bool = False
     """A shim of the first release keeps no journal, and does not time its stalls."""
+    used_devices: int = 0
+    """A bit for each of the app's devices that has had a queue."""
 
     @property
     def is_recovering(self) -> bool:
@@ -191,6 +193,7 @@ class Control:
             Location.decode(state.location_note),
             journal if journal.restore_point else None,
             bool(state.can_follow),
+            state.used_devices,
         )
 
     def answers(self) -> dict[int, bytes]:

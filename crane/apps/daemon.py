@@ -1,7 +1,11 @@
 """Requests to a host's `crane serve`."""
 
+import os
+import pwd
 import socket
 import time
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import zmq
@@ -9,9 +13,10 @@ from zmq.utils.monitor import recv_monitor_message
 
 from crane.api import messages
 from crane.apps.interfaces import DaemonInterface
-from crane.apps.location import Claim, Location, Route
+from crane.apps.location import About, Claim, LaunchConfig, Location, Route
 from crane.base import paths
 from crane.base.errors import CraneError, Unreachable
+from crane.base.log import say
 from crane.wire import keys, rpc
 from crane.wire.address import LOCAL, Host, Target
 from crane.wire.codec import check_version, pack, unpack
@@ -156,27 +161,53 @@ def worker_has_ended(location: Location, app: str = "") -> bool:
     return all(row["name"] != app for row in daemon.apps()) and is_closed(location)
 
 
+def ticket_of(config: LaunchConfig) -> str:
+    return f"{socket.gethostname()}/{config.run}"
+
+
+def _about(config: LaunchConfig, arrival: About) -> About:
+    with suppress(KeyError):
+        arrival = arrival._replace(user=pwd.getpwuid(os.geteuid()).pw_name)
+    return arrival._replace(
+        priority=config.priority,
+        machine=socket.gethostname(),
+        age=max(0, time.time() - config.started_at) if config.started_at else None,
+        has_pool=any(config.pool_options[:2]),
+        ticket=ticket_of(config),
+    )
+
+
 def request_worker(
-    target: Target, transport: str, name: str, pid: int, claim: Claim | None, patience: float | None
+    target: Target,
+    config: LaunchConfig,
+    pid: int,
+    claim: Claim | None,
+    patience: float | None,
+    arrival: About,
 ) -> Location:
     """A worker that nobody adopts ends by itself. With no claim, it is only for a look."""
-    patience = min(patience or ANSWER_SECONDS, ANSWER_SECONDS)
-    address = _find(target.host, patience)
+    patience, transport = min(patience or ANSWER_SECONDS, ANSWER_SECONDS), config.transport
+    address, is_tls = _find(target.host, patience), transport == Route.TLS
     daemon = daemon_at(target.host, patience, address)
-    more = {"tls": True} if transport == Route.TLS else {}
+    ask = partial(daemon.worker, name=config.name, pid=pid, selector=target.selector, claim=claim)
     try:
-        grant = daemon.worker(name=name, pid=pid, selector=target.selector, claim=claim, **more)
+        grant = ask(tls=is_tls, about=_about(config, arrival)._asdict())
     except rpc.BadRequest as error:
-        if not more:
-            raise
-        raise CraneError(
-            f"{target.host} runs an earlier Crane, which has no --transport tls. Upgrade it."
-        ) from error
+        if is_tls:
+            raise CraneError(
+                f"{target.host} runs an earlier Crane, which has no --transport tls. Upgrade it."
+            ) from error
+        grant = ask()
+    if claim and (priority := grant.get("priority", 0)) != config.priority:
+        say(
+            f"warning: {target.host} gives {config.name} the priority {priority}, "
+            f"not {config.priority}."
+        )
     host, worker = str(target.host), grant["worker"]
     path = f"{paths.runtime('workers')}/{worker}"
     if transport == Route.SHM and worker.isalnum() and unix.is_served(path):
         return Location(host, Route.SHM, path, worker, selector=target.selector)
-    route, endpoint = Route.TLS if more else Route.ZMQ, str(Host(address.name, grant["port"]))
+    route, endpoint = Route.TLS if is_tls else Route.ZMQ, str(Host(address.name, grant["port"]))
     return Location(
         host,
         route,

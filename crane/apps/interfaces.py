@@ -20,16 +20,28 @@ class DaemonInterface(Protocol):
         selector: str = "",
         claim: Claim | None = None,
         tls: bool = False,
+        about: Row | None = None,
     ) -> Row:
         """Grants one. With no claim, it is only for a look."""
 
     def has_worker(self, *, worker: str) -> bool: ...
 
-    def drain(self, *, seconds: float, offers: list[str]) -> None: ...
+    def wait(self, *, ticket: str, priority: int, selector: str, size: int) -> str:
+        """Takes a place in the queue, or keeps it. Returns what is in the way, if anything."""
 
-    def undo_drain(self) -> None: ...
+    def keep_turn(self, *, ticket: str) -> bool:
+        """False once a worker has been granted for it."""
 
-    def drain_report(self) -> Row: ...
+    def stop_waiting(self, *, ticket: str) -> None: ...
+
+    def drain(self, *, seconds: float, offers: list[str], device: str = "") -> None: ...
+
+    def undo_drain(self, *, device: str = "") -> None: ...
+
+    def evict(self, *, app: str, seconds: float, offers: list[str], kill: bool) -> list[str]:
+        """Returns the workers of its processes."""
+
+    def drain_report(self, *, device: str = "", workers: list[str] | None = None) -> Row: ...
 
     def fate(
         self, *, worker: str, fate: str, to: str = "", detail: str = "", pause_ms: float = 0
@@ -38,7 +50,7 @@ class DaemonInterface(Protocol):
 
 
 class SupervisorInterface(Protocol):
-    def worker(self, *, selector: str, settings: bytes = b"") -> bytes:
+    def worker(self, *, selector: str, settings: bytes = b"", priority: int = 0) -> bytes:
         """The encoded location of a new local worker."""
 
     def settle(self) -> None:
@@ -89,6 +101,9 @@ class WorkerInterface(StreamInterface, Protocol):
     def preflight(
         self, *, device: int, packets: bytes, anywhere: bool, seconds: float
     ) -> list[Any] | None: ...
+
+    def begin_move(self) -> None:
+        """While this visit lasts, the app yields to nobody, and its memory is on the device."""
 
     def spare_memory(self) -> int:
         """The bytes of its host's memory that the worker could take."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
+from crane.base import paths
 from crane.wire.address import Host, Target
 from crane.wire.codec import Message, member, pack, unpack
 
@@ -23,6 +24,9 @@ def _decode(kind: type[_Note], note: bytes) -> _Note:
     stored = unpack(note)
     keys = {name: _STORED_NAMES.get(name, name) for name in kind._fields}
     return kind(**{name: stored[key] for name, key in keys.items() if key in stored})
+
+
+PRIORITIES = range(-1000, 1001)
 
 
 class Route(StrEnum):
@@ -52,6 +56,8 @@ class Location(NamedTuple):
     """The snapshot is part of a checkpoint, and outlives its use."""
     app_key: bytes = b""
     """See WorkerKeys. A host of the first release makes none."""
+    last_move: str = ""
+    """From where the app came, and why."""
 
     @property
     def target(self) -> Target:
@@ -65,7 +71,7 @@ class Location(NamedTuple):
         location = _decode(cls, note)
         return location._replace(route=Route(location.route))
 
-    def connect_message(self, libraries: list[str]) -> Message:
+    def connect_message(self, libraries: list[str], priority: int = 0) -> Message:
         """What the shim needs to connect."""
         public, secret = self.app_key[:32], self.app_key[32:]
         if self.route == Route.ZMQ and not self.app_key:
@@ -83,6 +89,8 @@ class Location(NamedTuple):
             libraries="\n".join(libraries),
             selector=self.selector,
             note=self.encode(),
+            rosters=paths.rosters() if self.route == Route.DIRECT else "",
+            priority=priority,
         )
 
 
@@ -118,6 +126,9 @@ class LaunchConfig(NamedTuple):
     """The names of those that the app, and not its launcher, has set."""
     protection: Sequence[Any] = ()
     """The fields of its ProtectionOptions."""
+    priority: int = 0
+    started_at: float = 0
+    """In seconds since the epoch, which a checkpoint's restore does not change."""
 
     def encode(self) -> bytes:
         return _encode(self)
@@ -137,6 +148,25 @@ class Claim(NamedTuple):
     """The host refuses it if the device has more apps than this by now."""
 
 
+class About(NamedTuple):
+    """What an app tells a host of itself, for the host's decisions and for its operator."""
+
+    priority: int = 0
+    user: str = ""
+    machine: str = ""
+    age: float | None = None
+    has_pool: bool = False
+    ticket: str = ""
+    """The name of its place in the host's queue, if it has one."""
+    arrival: str = "start"
+    """Or move, resume, recovery or standby."""
+    last_move: str = ""
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "About":
+        return cls(**{name: fields[name] for name in cls._fields if name in fields})
+
+
 class Notice(NamedTuple):
     """A host's word that an app must leave. It is repeated until the app has."""
 
@@ -149,6 +179,10 @@ class Notice(NamedTuple):
     """How many apps are still on the host, this one included, and the bytes that they hold."""
     ahead: int = 0
     """How many of those go first."""
+    reason: str = ""
+    """Unless it is a drain."""
+    may_stay: bool = False
+    """If it cannot move. The host then swaps it out."""
 
     def among(self, staying: Mapping[str, int]) -> "Notice":
         """`staying` has the size of each worker on the host, in the order in which they leave."""

@@ -65,6 +65,12 @@ def runtime(name: str) -> str:
     return _private(f"{_runtime_base()}/{name}")
 
 
+def rosters() -> str:
+    """How the paths of the files in which a device's users meet begin. They are for one boot."""
+    with open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{runtime('devices')}/{boot.read(8)}"
+
+
 def keep_runtime() -> None:
     """Until this process ends. systemd-tmpfiles removes old files, except under a locked folder."""
     import fcntl

@@ -15,7 +15,7 @@ from crane.base.log import say
 _GROUPS = {
     "run and watch apps": {
         "run": ("run", "run an OpenCL program so that it can be moved"),
-        "ps": ("listing", "list your apps, or those on a host"),
+        "ps": ("listing", "list your apps, or those on hosts"),
         "env": ("setting_up", "print the variables that put a program under Crane"),
     },
     "move apps": {
@@ -31,7 +31,8 @@ _GROUPS = {
     "run a host": {
         "serve": ("serve", "offer this host's devices"),
         "devices": ("listing", "list the devices here, or on other hosts"),
-        "drain": ("drain", "empty a host: its apps move on, or are suspended"),
+        "drain": ("drain", "empty a host or a device: its apps move on, or are suspended"),
+        "evict": ("drain", "have one app leave a host, or end its worker"),
         "key": ("access", "print your public key"),
         "trust": ("access", "let a key in, name a host's key, or revoke one"),
     },

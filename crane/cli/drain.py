@@ -1,6 +1,8 @@
-"""`crane drain`."""
+"""`crane drain` and `crane evict`."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
 
 import crane
 from crane.base.errors import CraneError, UsageError
@@ -14,13 +16,63 @@ from crane.proxy.daemon.drain import DEFAULT_SECONDS
 _COLUMNS = ("name", "pid", "fate", "to", "pause_ms", "detail")
 
 
-def add_drain_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "example: crane drain gpu1 --to gpu2,gpu3 --deadline 2m"
-    parser.add_argument("host", metavar="HOST", help="a `crane serve` of yours, or local")
+def _add_terms(parser: ArgumentParser) -> None:
     parser.add_argument("--to", metavar="HOST,HOST,...", help="offer these to apps with no pool")
     parser.add_argument(
-        "--deadline", metavar="TIME", help=f"when it must be empty (default: {DEFAULT_SECONDS:g}s)"
+        "--deadline", metavar="TIME", help=f"the time to leave (default: {DEFAULT_SECONDS:g}s)"
     )
+
+
+def _show(options: Namespace, action: Callable[..., "crane.DrainReport"]) -> "crane.DrainReport":
+    try:
+        with live_table() as show:
+            report = action(
+                to=options.to or (),
+                deadline=options.deadline or DEFAULT_SECONDS,
+                progress=lambda now: show(format_table(now.apps, _COLUMNS)),
+            )
+    except KeyboardInterrupt:
+        say(f"the drain goes on. `crane drain {options.host} --undo` stops it.")
+        raise
+    if options.json:
+        print_json(report)
+    elif report.apps:
+        print_table(report.apps, _COLUMNS)
+    return report
+
+
+def add_evict_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane evict localhost sim --to gpu2"
+    parser.add_argument("host", metavar="HOST", help="a `crane serve` of yours")
+    parser.add_argument(
+        "app", metavar="APP", help="a name, a pid or MACHINE:PID from `crane ps HOST`"
+    )
+    _add_terms(parser)
+    parser.add_argument(
+        "--kill",
+        action="store_true",
+        help="end its worker: unless it is protected, its state is lost",
+    )
+    values.add_json(parser)
+
+
+def evict(options: Namespace) -> None:
+    report = _show(options, partial(crane.evict, options.host, options.app, kill=options.kill))
+    if not report.empty:
+        raise CraneError(
+            f"{options.app} is still on {report.host} at the deadline, and leaves as soon as it "
+            "can. --kill ends it now."
+        )
+
+
+def add_drain_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "example: crane drain gpu1 --to gpu2,gpu3 --deadline 2m"
+    parser.add_argument(
+        "host",
+        metavar="HOST",
+        help="a `crane serve` of yours, one of its devices as HOST/DEVICE, or local",
+    )
+    _add_terms(parser)
     parser.add_argument("--undo", action="store_true", help="let apps stay, and admit new ones")
     values.add_json(parser)
 
@@ -39,21 +91,7 @@ def drain(options: Namespace) -> None:
     if options.undo:
         _undo(options)
         return
-    try:
-        with live_table() as show:
-            report = crane.drain(
-                options.host,
-                to=options.to or (),
-                deadline=options.deadline or DEFAULT_SECONDS,
-                progress=lambda now: show(format_table(now.apps, _COLUMNS)),
-            )
-    except KeyboardInterrupt:
-        say(f"the drain goes on. `crane drain {options.host} --undo` stops it.")
-        raise
-    if options.json:
-        print_json(report)
-    elif report.apps:
-        print_table(report.apps, _COLUMNS)
+    report = _show(options, partial(crane.drain, options.host))
     if stuck := [app.name for app in report.apps if app.fate == "running"]:
         raise CraneError(
             f"{report.host} is not empty at the deadline, and still runs {', '.join(stuck)}.\n"

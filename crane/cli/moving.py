@@ -133,6 +133,7 @@ def add_resume_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="recover a waiting app, even if its replay differs from what it has had",
     )
+    values.add_wait(parser)
     _add_force(parser)
 
 
@@ -146,6 +147,7 @@ def resume(options: Namespace) -> None:
             device=options.device,
             file=options.file,
             allow_divergence=options.allow_divergence,
+            wait=options.wait,
             force=options.force,
             progress=listener,
         ),

@@ -5,7 +5,7 @@ from argparse import REMAINDER, ArgumentParser, Namespace
 from crane import child
 from crane.base.errors import UsageError
 from crane.cli import values
-from crane.supervisor.plan import Plan, encode_options, protection
+from crane.supervisor.plan import TRANSPORTS, Plan, encode_options, protection
 from crane.supervisor.run import Supervisor
 from crane.wire.address import LOCAL
 
@@ -19,7 +19,7 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--transport",
-        choices=["shm", "zmq", "tls"],
+        choices=TRANSPORTS,
         default="shm",
         help="how to reach a worker (default: shm on this machine, and zmq on any other)",
     )
@@ -30,6 +30,8 @@ def add_run_arguments(parser: ArgumentParser) -> None:
         help="give the app's host up once it has been silent this long (default: never, or with "
         "--protect 10s)",
     )
+    values.add_priority(parser)
+    values.add_wait(parser)
     values.add_protection(parser)
     parser.add_argument(
         "--migrate-every",
@@ -67,6 +69,8 @@ def _plan(options: Namespace) -> Plan:
         encode_options(options),
         options.host_timeout or 0,
         protection(vars(options)),
+        options.priority or 0,
+        options.wait,
     )
 
 

@@ -1,12 +1,19 @@
 """`crane serve`."""
 
 import re
+import shutil
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+import psutil
+
+from crane.base import paths
+from crane.base.errors import UsageError
 from crane.base.units import parse_duration, parse_size
 from crane.cli import values
 from crane.proxy.daemon.drain import DEFAULT_SECONDS
 from crane.proxy.daemon.server import MAX_APPS, Daemon, Settings
+from crane.proxy.daemon.swapper import Stores
+from crane.wire import keys
 from crane.wire.address import Host, Target
 
 
@@ -15,6 +22,38 @@ def _ports(text: str) -> range:
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 65536:
         raise ArgumentTypeError(f"{text!r} is not a range of ports, such as 7100-7199")
     return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+def _cap(text: str) -> tuple[str, int]:
+    who, _, number = text.rpartition("=")
+    return who.strip(), values.priority(number)
+
+
+def _max_priorities(caps: list[tuple[str, int]]) -> dict[str, int]:
+    """A label that is misspelt would leave its key with no cap."""
+    known = {name for e in keys.clients().entries() for name in (e.label, keys.format_key(e.key))}
+    for who, _ in caps:
+        if who and who not in known:
+            raise UsageError(f"no trusted key is called {who!r}. `crane trust` lists them.")
+    return dict(caps)
+
+
+def _swap(options: Namespace) -> Stores | None:
+    if not options.swap:
+        if options.swap_memory or options.swap_disk:
+            raise UsageError("--swap-memory and --swap-disk are limits for swapping. Add --swap.")
+        return None
+    usual = psutil.virtual_memory().total // 2, shutil.disk_usage(paths.state()).free // 2
+    given = options.swap_memory, options.swap_disk
+    return Stores(
+        *(parse_size(text) if text else size for text, size in zip(given, usual, strict=True))
+    )
+
+
+def _metrics(text: str | None) -> Host | None:
+    if text is not None and not re.search(r"[^:]:\d+/?$", text.strip()):
+        raise UsageError(f"{text!r} is not an address and a port. Write it like 127.0.0.1:9707.")
+    return None if text is None else Host.parse(text, listening=True)
 
 
 def add_serve_arguments(parser: ArgumentParser) -> None:
@@ -46,7 +85,31 @@ def add_serve_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--offer-memory",
         metavar="SIZE",
-        help="how much of each device pools and drains may fill (default: all)",
+        help="how much of each device pools, drains and --swap may fill (default: all)",
+    )
+    parser.add_argument(
+        "--swap",
+        action="store_true",
+        help="admit more than fits, and have apps take turns on a device",
+    )
+    parser.add_argument(
+        "--swap-memory", metavar="SIZE", help="of this host's, for that (default: half of it)"
+    )
+    parser.add_argument(
+        "--swap-disk",
+        metavar="SIZE",
+        help="likewise (default: half of what is free in Crane's state folder)",
+    )
+    parser.add_argument(
+        "--max-priority",
+        type=_cap,
+        action="append",
+        default=[],
+        metavar="[KEY=]N",
+        help="the highest that other people's keys get, or one key or label; may be repeated",
+    )
+    parser.add_argument(
+        "--metrics", metavar="ADDRESS:PORT", help="serve Prometheus metrics there, to anybody"
     )
     parser.add_argument(
         "--orphan-timeout",
@@ -78,5 +141,8 @@ def serve(options: Namespace) -> None:
         [str(Target.parse(text)) for text in options.drain_to.split(",")]
         if options.drain_to
         else (),
+        _swap(options),
+        _max_priorities(options.max_priority) if options.max_priority else {},
+        _metrics(options.metrics),
     )
     Daemon(settings).serve()

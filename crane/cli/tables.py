@@ -17,11 +17,15 @@ _TITLES = {
     "number": "NO",
     "speed": "GFLOP/S",
     "pause_ms": "PAUSE",
-    "restore_point_age": "AGE",
+    "restore_point_age": "SAVED",
+    "device_number": "NO",
+    "priority": "PRI",
+    "last_move": "LAST MOVE",
 }
 
 
-_CAN_GO_BELOW = ("detail", "reason", "blocker", "platform", "to")
+_CAN_GO_BELOW = ("detail", "reason", "blocker", "last_move", "platform", "to", "machine", "owner")
+_AGES = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _SHORTEST_NAME = 12
 
 
@@ -46,6 +50,11 @@ def _cell(key: str, value: Any) -> str:
         return format_duration(value / 1e3)
     if key.endswith("_age"):
         return f"{value:.0f} s"
+    if key == "age":
+        unit, size = next(each for each in _AGES if value >= 2 * each[1] or each[1] == 1)
+        return f"{value // size:.0f}{unit}"
+    if key == "busy":
+        return f"{value:.0%}"
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:g}" if isinstance(value, float) else printable(str(value))
@@ -80,7 +89,11 @@ def format_table(rows: Sequence[object], keys: Sequence[str]) -> str:
     widths = _widths(table)
     titles, *lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
     for index, row in enumerate(rows):
-        notes = (f"{key}: {_cell(key, getattr(row, key))}" for key in below if getattr(row, key))
+        notes = (
+            f"{key.replace('_', ' ')}: {_cell(key, getattr(row, key))}"
+            for key in below
+            if getattr(row, key)
+        )
         lines[index] += "".join(f"\n{wrapped(note, indent='  ')}" for note in notes)
     return "\n".join([titles, *lines])
 

@@ -67,6 +67,28 @@ def add_placement(parser: ArgumentParser) -> None:
     )
 
 
+def priority(text: str) -> int:
+    try:
+        return plan.priority(text)
+    except UsageError as error:
+        raise ArgumentTypeError(error) from None
+
+
+def add_priority(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--priority",
+        type=priority,
+        metavar="N",
+        help="a larger one is more urgent, and gets a shared device first (default: 0)",
+    )
+
+
+def add_wait(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--wait", action="store_true", help="queue for a device, by priority and then by arrival"
+    )
+
+
 def add_protection(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--protect", action="store_true", help="recover the app if its worker or its host dies"

@@ -12,8 +12,8 @@ from crane.base.errors import CraneError, UsageError
 from crane.base.units import as_duration
 from crane.criu.store import Store
 from crane.proxy.spawn import python_command
-from crane.supervisor import names
-from crane.supervisor.plan import placement, protection
+from crane.supervisor import names, plan
+from crane.supervisor.plan import TRANSPORTS, placement, protection
 
 
 class Job(subprocess.Popen[Any]):
@@ -87,6 +87,9 @@ def launch(
     protect_every: float | str | None = None,
     standby: str | None = None,
     allow_divergence: bool = False,
+    priority: int = 0,
+    wait: bool = False,
+    transport: str = "shm",
     **popen: Any,
 ) -> Job:
     """As `crane run`, in the background. Further arguments go to subprocess.Popen."""
@@ -100,6 +103,10 @@ def launch(
     protection({**switches, "standby": standby})
     words += [f"--{option.replace('_', '-')}" for option, is_on in switches.items() if is_on]
     words += [f"--standby={standby}"] * bool(standby) + ["--checkpointable"] * checkpointable
+    words += [f"--priority={plan.priority(priority)}"] * bool(priority) + ["--wait"] * wait
+    if transport not in TRANSPORTS:
+        raise UsageError(f"{transport!r} is not a transport. Give one of {', '.join(TRANSPORTS)}.")
+    words += [f"--transport={transport}"]
     name = name or names.unique(os.fspath(command[0]))
     return _start(Job, "run", name, words, command, popen)
 

@@ -1,12 +1,14 @@
 """Moving, suspending and resuming an app, with all of its processes."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from crane.apps import registry
 from crane.apps.control import State, Status
+from crane.apps.location import Claim
 from crane.apps.supervisor import supervisor_at
 from crane.base.errors import CraneError, UsageError
 from crane.base.units import as_duration, as_rate
@@ -16,6 +18,7 @@ from crane.migrator.options import Options
 from crane.migrator.report import Listener, Report
 from crane.scheduler import placement
 from crane.scheduler.pools.pool import PoolOptions
+from crane.scheduler.waiting import Waiter
 from crane.wire.address import Target
 
 AUTO = "auto"
@@ -136,6 +139,29 @@ def _recover(
     return Report(**fields)
 
 
+def _resume_in_turn(
+    status: Status,
+    targets: Sequence[Target],
+    file: Path | None,
+    force: bool,
+    listener: Listener | None,
+) -> Report:
+    name, size, now = status.config.name, status.device_bytes, status
+
+    def is_suspended() -> bool:
+        """Its supervisor may resume it first."""
+        nonlocal now
+        if not (app := registry.look_up(name)):
+            raise CraneError(f"{name} has ended.")
+        now = app.status or now
+        return now.state == State.SUSPENDED
+
+    with closing(Waiter(status.config, size)) as waiter:
+        if target := waiter.await_turn(targets, is_suspended):
+            return suspension.resume(name, target, "", file, listener, Claim(size, True), force)
+    return Report(status.location.address, now.location.host, now.device, path="none")
+
+
 def resume(
     app: str | int,
     to: str | None = None,
@@ -144,17 +170,25 @@ def resume(
     file: str | os.PathLike[str] | None = None,
     force: bool = False,
     allow_divergence: bool = False,
+    wait: bool = False,
     progress: Listener | None = None,
 ) -> Report:
     """Continues an app that is suspended or waits for a recovery, by default where it was.
 
-    If this raises, it stays as it is.
+    With `wait`, it queues for a device that has room. If this raises, it stays as it is.
     """
     target, path = _target(to, device, file) if to else None, Path(file) if file else None
 
     def go(one: registry.App, listener: Listener | None) -> Report:
         if one.status and one.status.is_recovering:
             return _recover(one.status, target, device, allow_divergence, force)
+        if wait and one.status and one.status.state == State.SUSPENDED:
+            pool = PoolOptions(*one.status.config.pool_options).pool()
+            if target or not pool.partitions:  # Slurm has a queue of its own.
+                own = one.status.location.target
+                usual = [own._replace(selector=device or own.selector)]
+                targets = [target] if target else pool.targets if to else usual
+                return _resume_in_turn(one.status, targets or usual, path, force, listener)
         status = None if target or device or file else one.status
         # A Slurm job was given back at the suspend, so there is nothing to return to.
         if (

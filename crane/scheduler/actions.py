@@ -100,6 +100,8 @@ class Rest:
     preempt: str = ""
     """The reason to give another command's move, which must be called off."""
     is_tempted: bool | None = None
+    stays: bool = False
+    """Its host has asked it to make room, and it cannot."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,9 @@ class Candidate:
     unfit: bool = False
     """The rejection is due to the device itself, and not to how things are just now."""
     is_standby: bool = False
+    would_swap: bool = False
+    merges: bool = False
+    """The app uses several devices, and there they would be one."""
 
     def __str__(self) -> str:
         return (
@@ -76,6 +79,7 @@ class Inventory:
     allocations: Sequence[Allocation] = ()
     patience: float = ANSWER_SECONDS
     measures: bool = True
+    used_devices: int = 0
 
     def candidates(self) -> list[Candidate]:
         sources = [(m, m.where) for m in self.pool.members if isinstance(m.where, Target)]
@@ -133,11 +137,30 @@ class Inventory:
                 Candidate(member, target, rejection=f"no device there matches {target.selector!r}")
             ]
         mine = matching(rows, here.selector)[:1] if here else []
-        return [
-            self._candidate(member, target.host, row, row in mine)
-            for row in found
-            if named.get((target.host, row["number"]), member) is member
-        ]
+        found = [row for row in found if named.get((target.host, row["number"]), member) is member]
+        singles = [self._candidate(member, target.host, row, row in mine) for row in found]
+        if self.used_devices.bit_count() < 2:
+            return singles
+        for each in singles:
+            each.merges = not each.current
+        if here and not any(row["draining"] for row in rows):
+            return singles
+        return [*self._spread(member, target.host, found), *singles]
+
+    def _spread(self, member: Member, host: Host, rows: list[Mapping[str, Any]]) -> list[Candidate]:
+        """The app's device i becomes the one at i modulo their number, so that must part them."""
+        used = [i for i in range(self.used_devices.bit_length()) if self.used_devices >> i & 1]
+        count = next(n for n in range(2, used[-1] + 2) if len({i % n for i in used}) == len(used))
+        for platform in dict.fromkeys(row["platform"] for row in rows):
+            usable = [row for row in rows if row["platform"] == platform and not row["draining"]]
+            chosen = sorted(
+                sorted(usable, key=lambda r: r["apps"])[:count], key=lambda r: r["number"]
+            )
+            if len(chosen) == count:
+                candidate = self._candidate(member, host, chosen[0], False)
+                candidate.target = Target(host, "+".join(str(row["number"]) for row in chosen))
+                return [candidate]
+        return []
 
     def _candidate(
         self, member: Member, host: Host, row: Mapping[str, Any], current: bool
@@ -145,8 +168,11 @@ class Inventory:
         free, others = row["free_bytes"] + self.need * current, max(0, row["apps"] - current)
         candidate = Candidate(member, Target(host, str(row["number"])), row["name"], free, others)
         candidate.current = current
+        candidate.would_swap = not current and self.need > row.get("unused_bytes", free)
         if row["draining"]:
             candidate.rejection = "it is being drained"
+        elif row.get("full") and not current and str(host) != (self.here and self.here.host):
+            candidate.rejection = row["full"].partition(". ")[0].rstrip(".")
         elif self.need > free:
             candidate.rejection = (
                 f"the app holds {format_size(self.need)}, and {format_size(free)} is free"

@@ -121,7 +121,7 @@ class Controller:
             if isinstance(action, a.Rest):
                 self._reload()
         if eviction := self.state.eviction:
-            self._reporter.report(eviction.location, self.activity)
+            self._reporter.report(eviction.location, self.activity, eviction.stays)
 
     def _perform(self, action: a.Action, state: AppState) -> None:
         match action:

@@ -2,19 +2,22 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from crane.apps import cordon, registry
 from crane.apps.control import State
 from crane.apps.daemon import daemon_at
 from crane.apps.location import Notice
 from crane.apps.supervisor import ask_each
-from crane.base.errors import Unreachable
+from crane.base.errors import CraneError, Unreachable, UsageError
 from crane.base.log import debug
 from crane.proxy.daemon.drain import REPEAT_SECONDS
 from crane.scheduler.controller import Controller
 from crane.wire.address import LOCAL, Host, Target
+from crane.wire.rpc import BadRequest
 from crane.wire.transport import unix
 
 POLL_SECONDS = 0.1
@@ -25,7 +28,7 @@ class Fate:
     name: str
     pid: int
     fate: str
-    """moved, suspended, ended, left (destination unknown), disconnected, lost, or running."""
+    """moved, suspended, ended, left (no word of where), disconnected, lost, killed or running."""
     to: str | None = None
     detail: str = ""
     pause_ms: float | None = None
@@ -39,15 +42,17 @@ class DrainReport:
     apps: list[Fate]
 
 
+Listener = Callable[[DrainReport], None]
+
+
 class _Remote:
-    def __init__(self, host: Host, seconds: float, offers: list[str]) -> None:
-        self._host, self.deadline = host, time.monotonic() + seconds
-        daemon_at(host).drain(seconds=seconds, offers=offers)
+    def __init__(self, target: Target, seconds: float, **scope: Any) -> None:
+        self._target, self._scope, self.deadline = target, scope, time.monotonic() + seconds
 
     def report(self) -> DrainReport:
-        found = daemon_at(self._host).drain_report()
+        found = daemon_at(self._target.host).drain_report(**self._scope)
         fates = [Fate(**app) for app in found["apps"]]
-        return DrainReport(str(self._host), found["over"], found["total_ms"], fates)
+        return DrainReport(str(self._target), found["over"], found["total_ms"], fates)
 
 
 def _is_local(app: registry.App) -> bool:
@@ -119,15 +124,55 @@ class _Local:
         return DrainReport("local", empty, round((now - self._started) * 1e3, 3), fates)
 
 
+def _scope(target: Target) -> dict[str, Any]:
+    """A daemon of the first release knows no `device`."""
+    if target.host == LOCAL and target.selector:
+        raise UsageError(
+            "local devices can only be drained all together. Leave out the device, or move the "
+            "apps on it with `crane migrate`."
+        )
+    return {"device": target.selector} if target.selector else {}
+
+
+@contextmanager
+def _of_this_release(host: Host) -> Iterator[None]:
+    try:
+        yield
+    except BadRequest:
+        raise CraneError(
+            f"{host} runs an earlier Crane, which cannot do that. Upgrade it."
+        ) from None
+
+
 def drain(
+    target: Target, seconds: float, offers: Sequence[Target], listener: Listener | None = None
+) -> DrainReport:
+    """Returns when it is empty, or at the deadline. Apps that are late go on trying."""
+    texts, scope = [str(offer) for offer in offers], _scope(target)
+    if target.host == LOCAL:
+        return _follow(_Local(seconds, texts), LOCAL, listener)
+    drained = _Remote(target, seconds, **scope)
+    with _of_this_release(target.host):
+        daemon_at(target.host).drain(seconds=seconds, offers=texts, **scope)
+    return _follow(drained, target.host, listener)
+
+
+def evict(
     host: Host,
+    app: str,
     seconds: float,
     offers: Sequence[Target],
-    listener: Callable[[DrainReport], None] | None = None,
+    kill: bool,
+    listener: Listener | None,
 ) -> DrainReport:
-    """Returns when the host is empty, or at the deadline. Apps that are late go on trying."""
-    texts = [str(offer) for offer in offers]
-    drained = _Local(seconds, texts) if host == LOCAL else _Remote(host, seconds, texts)
+    with _of_this_release(host):
+        workers = daemon_at(host).evict(
+            app=app, seconds=seconds, offers=[*map(str, offers)], kill=kill
+        )
+    return _follow(_Remote(Target(host), seconds, workers=workers), host, listener)
+
+
+def _follow(drained: _Local | _Remote, host: Host, listener: Listener | None) -> DrainReport:
     while True:
         is_over = time.monotonic() > drained.deadline
         try:
@@ -144,9 +189,11 @@ def drain(
         time.sleep(min(pause, max(POLL_SECONDS, drained.deadline - time.monotonic())))
 
 
-def undo(host: Host) -> None:
-    if host == LOCAL:
+def undo(target: Target) -> None:
+    scope = _scope(target)
+    if target.host == LOCAL:
         cordon.end()
         _notify_supervisors(None, [], {})
     else:
-        daemon_at(host).undo_drain()
+        with _of_this_release(target.host):
+            daemon_at(target.host).undo_drain(**scope)

@@ -42,6 +42,7 @@ def candidates_for(
     """Best first. An app with limited `patience` has no time to measure a device."""
     here = status.location if status.has_device else None
     inventory = Inventory(pool, status.config, status.device_bytes, here, allocations)
+    inventory.used_devices = status.used_devices
     if patience:
         inventory.patience, inventory.measures = min(inventory.patience, patience), False
     return ranked(pool, inventory.candidates())
@@ -65,7 +66,7 @@ def _local_claim(target: Target, status: Status, ready_by: float | None) -> Iter
                 raise CraneError("another app was moving there until the deadline")
             time.sleep(0.05)
         rows = local_devices.rows(status.config.libraries, status.config.settings, fresh=True)
-        row = rows[int(target.selector)]
+        row = rows[int(target.selector.partition("+")[0])]
         if status.device_bytes > row["free_bytes"]:
             raise CraneError("another app has just taken the memory")
         yield

@@ -27,6 +27,9 @@ CHOOSING_SECONDS = 5
 RECOVERY_SURVEY_SECONDS = 2
 """The host that was lost is asked too, and may be silent."""
 
+MAKE_ROOM_SURVEY_SECONDS = 1
+"""A more urgent app is waiting."""
+
 _REPLANNED = "its host has changed its plans."
 
 
@@ -51,6 +54,8 @@ def decide(state: AppState, now: float) -> a.Action | None:
         return _resume(state, found)
     if status.state != State.RUNNING:
         return _await_anothers_move(state, found, now)
+    if state.eviction and state.eviction.notice.may_stay:
+        return _make_room(found, state.eviction, now)
     if state.eviction:
         return _leave(state, found, state.eviction, now)
     return _improve(state, found, now) if state.pool.members else a.Rest()
@@ -165,16 +170,26 @@ def _await_anothers_move(state: AppState, found: Findings, now: float) -> a.Acti
     can_wait = (
         state.is_supervised and eviction.budget(status.device_bytes, now).allows_anothers_move
     )
+    can_wait |= eviction.notice.may_stay
     reason = f"{status.location.host} is being drained, and has no time for that."
     return a.Rest(
         "another command is moving or suspending it", TICK_SECONDS, reason * (not can_wait)
     )
 
 
+def _make_room(found: Findings, eviction: Eviction, now: float) -> a.Action:
+    """To be swapped elsewhere would be no gain."""
+    if found.candidates is None and not eviction.stays:
+        return a.Survey(patience=MAKE_ROOM_SURVEY_SECONDS)
+    roomy = [each for each in found.candidates or () if not each.would_swap]
+    options = eviction.options(found.look.status.device_bytes, now)
+    return _move(found, roomy, options) or a.Rest("no other device has room for it", stays=True)
+
+
 def _leave(state: AppState, found: Findings, eviction: Eviction, now: float) -> a.Action:
     location, size = found.look.status.location, found.look.status.device_bytes
     budget, offered = eviction.budget(size, now), Pool.of(eviction.notice.offers).members
-    why, patience = f"{location.host} is being drained", max(1, budget.left / 8)
+    why, patience = eviction.reason, max(1, budget.left / 8)
 
     def suspend(reason: str) -> a.Action:
         return _suspend(state, found, reason, [*offered, Member(location.target)], now)
@@ -218,11 +233,14 @@ def _improve(state: AppState, found: Findings, now: float) -> a.Action:
     current = next((each for each in found.candidates if each.current), None)
     if current and not pool.affords(current.member):
         why = f"{current} costs {current.price:g}, and the bid is {pool.max_price:g}"
-        return _move(found, found.candidates, Options()) or _suspend(state, found, why, (), now)
+        return _move(found, found.candidates, Options(reason=why)) or _suspend(
+            state, found, why, (), now
+        )
     if state.is_pinned or now < state.stay_until or (current and current.rejection):
         return a.Rest()
     better = [each for each in found.candidates if worth_a_move(pool, each, current)]
-    move = _move(found, better, Options(max_pause=pool.max_pause), is_optional=True)
+    reason = f"a {'faster' if pool.prefer == 'fast' else 'cheaper'} device was free"
+    move = _move(found, better, Options(max_pause=pool.max_pause, reason=reason), is_optional=True)
     # A device that is free for a moment, as between two jobs, is not worth moving for.
     if move and state.was_tempted:
         return move

@@ -32,12 +32,12 @@ class Reporter:
         self._heard: tuple[Location, str] | None = None
         self._sent_at = -math.inf
 
-    def report(self, location: Location, activity: str) -> None:
+    def report(self, location: Location, activity: str, stays: bool) -> None:
         """Never waits. Each report takes a handshake, which adds up on a host with many apps."""
 
         def send() -> None:
             try:
-                is_heard = report_fate(location, "running", activity)
+                is_heard = report_fate(location, "stays" if stays else "running", activity)
                 self._heard = (location, activity) if is_heard else None
             finally:
                 self._sending.release()

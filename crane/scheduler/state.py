@@ -117,7 +117,8 @@ def after_action(state: AppState, action: a.Action, now: float) -> AppState:
             return replace(state, running=replace(state.running, cancelled_at=now))
         case a.Abandon():
             return _outdated(replace(state, running=None))
-        case a.Rest(activity, look_in, _, is_tempted):
+        case a.Rest(activity, look_in, _, is_tempted, stays):
+            state = _evicting(state, stays=True) if stays else state
             return replace(
                 _evicting(state, activity=activity) if activity else state,
                 findings=None,
@@ -183,7 +184,9 @@ def _looked(state: AppState, look: a.Looked) -> AppState:
 def _surveyed(state: AppState, candidates: Sequence[Candidate], now: float) -> list[Candidate]:
     is_forced = bool(state.eviction or state.lost_worker) or state.resume_targets is not None
     return [
-        replace(each, rejection=each.rejection or "it is being drained")
+        replace(
+            each, rejection=each.rejection or state.eviction.notice.reason or "it is being drained"
+        )
         if each.current and state.eviction
         else applied(state.backoff, each, is_forced, now)
         for each in candidates

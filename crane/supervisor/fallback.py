@@ -15,7 +15,7 @@ from typing import Any
 from crane.apps.location import Notice
 from crane.base.errors import CraneError
 from crane.base.log import say
-from crane.supervisor.plan import Plan, placement, protection
+from crane.supervisor.plan import Plan, placement, priority, protection
 from crane.supervisor.run import Supervisor
 from crane.wire.codec import Message
 from crane.wire.transport import unix
@@ -34,7 +34,11 @@ def _plan(options: dict[str, Any], pid: int) -> Plan:
     direct, transport = options.get("direct", False), options.get("transport", "shm")
     host_timeout = float(options.get("host_timeout", 0))
     plan = Plan([name], None, start, pool_options, direct, transport)
-    return plan._replace(host_timeout=host_timeout, protection=protection(options))
+    return plan._replace(
+        host_timeout=host_timeout,
+        protection=protection(options),
+        priority=priority(options.get("priority", 0)),
+    )
 
 
 def _names_anothers_folder(variable: str) -> bool:

@@ -20,6 +20,7 @@ from crane.wire.address import LOCAL, Target
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from crane.scheduler.candidates import Candidate
+    from crane.scheduler.waiting import Waiter
     from crane.slurm.cluster import Cluster
 
 QUIET_SECONDS = 10
@@ -34,6 +35,7 @@ class Placer:
         self._lock = threading.Lock()
         self.pool = Pool()
         self._has_warned = False
+        self._waiter: Waiter | None = None
         self._partition: Member | None = None
         """The member from which Slurm allocated the start."""
         self._answers: dict[int, bytes] = {}
@@ -48,6 +50,8 @@ class Placer:
             return self._cluster
 
     def close(self, app_has_ended: bool) -> None:
+        if self._waiter:
+            self._waiter.close()
         if self._cluster:
             self._cluster.close(app_has_ended)
 
@@ -55,13 +59,18 @@ class Placer:
         """Whatever is wrong with the plan should show before the app starts."""
         if self._plan.is_pooled:
             self.pool = self._plan.pool_options.pool()
+        if self._plan.waits and not self.pool.partitions:
+            self._await_turn()
+        elif self._start and (obstacle := self._obstacle(self._start)):
+            if not self._plan.is_pooled:
+                raise CraneError(obstacle)
+            self._start = None
+        if self._plan.is_pooled:
             if not self._start:
                 self._start, self._partition = self.choose("")
             self._answers, warnings = self._survey(self._start, self._partition)
             for warning in warnings:
                 say(warning)
-        if self._plan.start and self._plan.start.host != LOCAL:
-            self._check_host(self._plan.start)
         if standby := self._plan.protection.standby:
             self._check_standby(Target.parse(standby))
 
@@ -77,15 +86,35 @@ class Placer:
             if not matching(daemon_at(target.host).devices(), target.selector):
                 raise no_such_device(target.selector, str(target.host))
 
-    def _check_host(self, target: Target) -> None:
+    def _await_turn(self) -> None:
+        from crane.scheduler.waiting import Waiter
+
+        members = sorted(filter(self.pool.affords, self.pool.members), key=lambda m: m.price or 0)
+        targets = [self._start, *(each.where for each in members)]
+        if usable := [each for each in dict.fromkeys(targets) if isinstance(each, Target)]:
+            self._waiter = Waiter(self._config)
+            self._start = self._waiter.await_turn(usable)
+
+    def _obstacle(self, target: Target) -> str:
+        """Why the app would get no device there, if that is only for now."""
+        remedy = "Choose another host, or queue for it with --wait."
+        if target.host == LOCAL:
+            closed = cordon.current()
+            is_dead_end = closed and not closed.to and not closed.hold
+            text = (
+                "this machine's devices are closed. `crane drain local --undo` opens them, "
+                "and --wait waits for that."
+            )
+            return text * bool(is_dead_end)
         from crane.apps.capabilities import matching, no_such_device
         from crane.apps.daemon import daemon_at
 
-        devices = daemon_at(target.host).devices()
-        if not matching(devices, target.selector):
+        if not (rows := matching(daemon_at(target.host).devices(), target.selector)):
             raise no_such_device(target.selector, str(target.host))
-        if devices[0]["draining"] and not self._plan.is_pooled:
-            raise CraneError(f"{target.host} is being drained. Choose another host.")
+        if all(row["draining"] for row in rows):
+            return f"{target if target.selector else target.host} is being drained. {remedy}"
+        full = rows[0].get("full")
+        return f"{target.host} is full: {full} {remedy}" if full else ""
 
     def _decode(self, settings: bytes) -> Settings:
         return Settings.decode(settings) if settings else self._local.settings
@@ -105,6 +134,8 @@ class Placer:
         Its own settings may give it other local devices than those that we have seen.
         """
         assert self._start
+        if self._waiter:
+            self._waiter.close()
         start, partition = self._start, self._partition
         has_local = any(target.host == LOCAL for target in (start, *self.pool.targets))
         is_like_us = self._decode(config.settings) == self._local.settings
@@ -126,16 +157,16 @@ class Placer:
                 f"and not {config.name}'s {', '.join(lost)}. Choose a device there with --device."
             )
 
-    def look_at(self, target: Target, settings: bytes = b"") -> Location:
+    def look_at(self, target: Target, settings: bytes = b"", priority: int = 0) -> Location:
         """A worker that no app has claimed yet."""
         if target.host == LOCAL:
             worker = self._local.take(self._decode(settings))
-            return workers.grant_locally(worker, self._plan.transport, target.selector)
+            return workers.grant_locally(worker, self._plan.transport, target.selector, priority)
         return workers.acquire(target, self._config, os.getpid())
 
     def _acquire(self, target: Target, config: LaunchConfig, pid: int) -> Location:
         if target.host == LOCAL and not config.direct:
-            return self.look_at(target, config.settings)
+            return self.look_at(target, config.settings, config.priority)
         return workers.acquire(target, config, pid, Claim())
 
     def _first_location(
@@ -204,6 +235,8 @@ class Placer:
                 )
                 if not pool.name and len(pool.members) == 1:
                     reasons += f"\nIf you meant a named pool, it is not in {settings.path()}."
+                if any(not each.unfit for each in candidates) and not who:
+                    reasons += "\nTo queue for a device, add --wait."
                 raise CraneError(f"nothing in the pool can take the app:{reasons}")
             self.cluster.want(
                 who, wanted, [o.target.host for o in candidates if o.target], pool.poll

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from crane.apps.location import ProtectionOptions
+from crane.apps.location import PRIORITIES, ProtectionOptions
 from crane.base.errors import UsageError
 from crane.base.units import parse_size
 from crane.scheduler.pools.pool import Member, PoolOptions
 from crane.wire.address import LOCAL, Target
 
+TRANSPORTS = ("shm", "zmq", "tls")
 PROTECTED_HOST_TIMEOUT = 10
 JOURNAL_LIMIT = 8 << 30
 JOURNAL_LIMITS = range(1 << 20, (1 << 40) + 1)
@@ -30,6 +32,8 @@ class Plan(NamedTuple):
     host_timeout: float = 0
     """The seconds of silence after which the app's state counts as lost. Zero is no limit."""
     protection: ProtectionOptions = ProtectionOptions()
+    priority: int = 0
+    waits: bool = False
 
     @property
     def is_pooled(self) -> bool:
@@ -45,7 +49,7 @@ def encode_options(given: object) -> str:
     import json
 
     names = ["name", "on", "device", "pool", "max_price", "prefer"]
-    names += ["direct", "transport", "host_timeout"]
+    names += ["direct", "transport", "host_timeout", "priority"]
     names += ["protect", "protect_every", "standby", "allow_divergence"]
     chosen = {name: getattr(given, name, None) for name in names}
     return json.dumps({name: value for name, value in chosen.items() if value not in (None, "")})
@@ -78,6 +82,16 @@ def protection(given: Mapping[str, Any]) -> ProtectionOptions:
         float(given.get("protect_every") or 0),
         "" if standby is None else str(Target.parse(standby)),
         bool(given.get("allow_divergence")),
+    )
+
+
+def priority(value: object) -> int:
+    with suppress(ValueError):
+        if (number := int(str(value))) in PRIORITIES:
+            return number
+    raise UsageError(
+        f"{value!r} is not a priority. Give a whole number "
+        f"from {PRIORITIES[0]} to {PRIORITIES[-1]}."
     )
 
 

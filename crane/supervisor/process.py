@@ -161,7 +161,7 @@ class ManagedProcess:
             journal_limit=limit,
         )
         answers = [Message("answer", key=k, value=v) for k, v in limits.items()]
-        greeting = [*answers, welcome, location.connect_message(config.libraries)]
+        greeting = [*answers, welcome, location.connect_message(config.libraries, config.priority)]
         self.location = location
         self._placer.note_location(config, location)
         try:
@@ -243,7 +243,11 @@ class ManagedProcess:
 
         try:
             # The app is waiting anyway, so nothing is gained by doing things ahead.
-            move(self.config.name, target, Options(stop_and_copy=True, warm=False))
+            move(
+                self.config.name,
+                target,
+                Options(stop_and_copy=True, warm=False, reason="--migrate-every"),
+            )
         except CraneError as error:
             if registry.look_up(self.config.name):
                 say(error)

@@ -18,8 +18,8 @@ class Requests:
     def __init__(self, supervisor: "Supervisor", service: "Service") -> None:
         self._supervisor, self._service = supervisor, service
 
-    def worker(self, *, selector: str, settings: bytes = b"") -> bytes:
-        return self._service.placer.look_at(Target(LOCAL, selector), settings).encode()
+    def worker(self, *, selector: str, settings: bytes = b"", priority: int = 0) -> bytes:
+        return self._service.placer.look_at(Target(LOCAL, selector), settings, priority).encode()
 
     def settle(self) -> None:
         self._supervisor.workers.drop_spare()

@@ -4,8 +4,10 @@ import os
 import signal
 import socket
 import threading
+import time
 
 from crane import child
+from crane.apps import cordon
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.proxy.settings import Settings
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 class Supervisor:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.started_at = plan, time.time()
         self.workers = LocalWorkers(Settings.own())
         self.libraries = self.workers.settings.libraries
         self.name, self._listener = names.claim(plan.name, plan.command[0])
@@ -70,7 +72,8 @@ class Supervisor:
         plan = self.plan
         if plan.start and plan.is_local:
             self.workers.check_selector(plan.start.selector)
-        if not plan.is_local or plan.is_pooled or plan.profile or plan.protection.standby:
+        is_plain = plan.is_local and not (plan.is_pooled or plan.waits or cordon.current())
+        if not is_plain or plan.profile or plan.protection.standby:
             self._get_service().prepare()
 
     def _close(self) -> None:

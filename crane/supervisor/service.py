@@ -52,6 +52,8 @@ class Service:
             name=supervisor.name,
             pool_options=plan.pool_options,
             protection=plan.protection,
+            priority=plan.priority,
+            started_at=supervisor.started_at,
         )
         self.placer = Placer(plan, self._config, supervisor.workers)
         self._names = names.for_processes(supervisor.name)
@@ -152,6 +154,8 @@ class Service:
                     settings=settings.encode(),
                     own_variables=own_variables,
                     protection=before.protection,
+                    priority=before.priority,
+                    started_at=before.started_at,
                 )
                 self._identities.add(config.identity)
                 self._processes.append(ManagedProcess(connection, config, self._plan, self.placer))

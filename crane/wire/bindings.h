@@ -25,9 +25,9 @@ struct channel *bridge_await_tls(int listener, const uint8_t *key);
 /* libcrane-executor.so */
 struct worker_state {
     bool adopted, leaving, abandoned, spilled, memory_wanted, hung_up;
-    unsigned connections, jobs;
-    uint64_t heard, device_bytes;
-    int64_t silence;
+    unsigned connections, jobs, busy_permille;
+    uint64_t heard, device_bytes, allowance, wanted_bytes, used_devices;
+    int64_t silence, busy_time, used_at, paused;
 };
 
 struct executor *worker_create(const char *name, const char *libraries, const char *restriction,
@@ -38,6 +38,12 @@ bool worker_listen_remote(struct executor *executor, const char *endpoint, int l
                           const uint8_t *secret_key, const char *client_keys, size_t keys_size,
                           unsigned first_port, unsigned end_port);
 struct worker_state worker_state(struct executor *executor);
+void worker_share(struct executor *executor, const char *prefix, int64_t priority,
+                  uint64_t hidden_devices);
+void worker_hurry(struct executor *executor, bool hurries);
+void worker_allow(struct executor *executor, uint64_t size);
+void worker_deny(struct executor *executor);
+void worker_close_for_spill(struct executor *executor, bool is_closing);
 void worker_ping(struct executor *executor, const char *notice, size_t size);
 bool worker_begin_spill(struct executor *executor, struct buffer *sizes);
 void worker_release_memory(struct executor *executor);

@@ -131,6 +131,12 @@ def is_trusted(key: bytes) -> bool:
     return key == own_key().public or any(entry.key == key for entry in clients().entries())
 
 
+def label_of(key: bytes) -> str:
+    """A client's, or else the key itself."""
+    labels = (entry.label for entry in clients().entries() if entry.key == key and entry.label)
+    return next(labels, format_key(key))
+
+
 def host_key(host: Host) -> bytes | None:
     """As with ssh, each port has its own: two users may run daemons on one machine."""
     return {Host.parse(entry.label): entry.key for entry in hosts().entries()}.get(host)

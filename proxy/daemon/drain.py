@@ -1,7 +1,7 @@
 """A daemon's side of a drain. It tells each app to leave, and notes what each reports."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,7 +37,8 @@ class _Evictee:
         gone_at = self.tenant.gone_at
         if gone_at is None:
             return False
-        return self.fate in _FINAL or not self.tenant.claim or now > gone_at + WORD_SECONDS
+        is_known = self.fate in _FINAL or self.tenant.is_killed
+        return is_known or not self.tenant.claim or now > gone_at + WORD_SECONDS
 
     @property
     def is_set_aside(self) -> bool:
@@ -63,7 +64,8 @@ class _Evictee:
     def summary(self) -> dict[str, Any]:
         fate, detail = self.fate, self.detail
         if fate not in _FINAL and self.tenant.gone_at is not None:
-            fate, detail = "lost" if self.tenant.worker.state == "lost" else "left", ""
+            state = self.tenant.worker.state
+            fate, detail = state if state in ("lost", "killed") else "left", ""
         elif fate not in _FINAL:
             fate, detail = "disconnected" if self.is_set_aside else fate, self.explain()
         who = {"name": self.tenant.name, "pid": self.tenant.pid}
@@ -78,12 +80,21 @@ class Order(NamedTuple):
     offers: Sequence[str]
     by_signal: bool
     """It is a daemon's way of ending, and no order to keep the host closed."""
+    reason: str = ""
+    may_stay: bool = False
+    """These two are as in a Notice."""
 
 
 class Drain:
-    def __init__(self, tenants: Tenants, order: Order, earlier: "Drain | None" = None) -> None:
+    def __init__(
+        self,
+        tenants: Tenants,
+        covers: Callable[[Tenant], bool],
+        order: Order,
+        earlier: "Drain | None",
+    ) -> None:
         """It takes over the apps that an earlier drain has not seen off yet."""
-        self.order = order
+        self.order, self._tenants, self._covers = order, tenants, covers
         self._started, self._deadline = order.started, order.deadline
         self._head_start = min(HEAD_START_SECONDS, (order.deadline - order.started) / 10)
         self._overdue = False
@@ -91,10 +102,18 @@ class Drain:
         known = {evictee.tenant: evictee for evictee in earlier._evictees} if earlier else {}
         self._evictees: list[_Evictee] = [
             known.get(tenant) or _Evictee(tenant)
-            for tenant in sorted(tenants, key=lambda tenant: -tenant.size)
+            for tenant in sorted(filter(covers, tenants), key=lambda tenant: -tenant.size)
         ]
         if self._evictees:
-            say(f"draining, with a deadline of {format_duration(order.deadline - order.started)}")
+            what = (
+                f"{self._evictees[0].tenant} is to leave, as {order.reason}"
+                if order.reason
+                else "draining"
+            )
+            say(f"{what}, with a deadline of {format_duration(order.deadline - order.started)}")
+
+    def includes(self, tenant: Tenant) -> bool:
+        return any(evictee.tenant is tenant for evictee in self._evictees)
 
     @property
     def seconds_left(self) -> float:
@@ -128,16 +147,23 @@ class Drain:
         return [evictee for evictee in self._evictees if evictee.tenant.gone_at is None]
 
     def _tell(self, evictee: _Evictee, seconds: float | None) -> None:
-        worker = evictee.tenant.worker
+        worker, order = evictee.tenant.worker, self.order
         worker.collect_state(0)
         sizes = {each.tenant.worker.name: each.tenant.size for each in self._staying()}
-        notice = Notice(worker.name, seconds, list(self.order.offers)).among(sizes)
+        notice = Notice(
+            worker.name, seconds, list(order.offers), reason=order.reason, may_stay=order.may_stay
+        ).among(sizes)
         worker.ask_state(notice.encode())
 
-    def tend(self) -> float:
-        """Returns when to call it again."""
+    def tend(self, told: set[Tenant]) -> float:
+        """Returns when to call it again. `told` are those that another drain sees to."""
         now = time.monotonic()
-        for evictee in self._staying():
+        # An app that sees several devices may begin to use a drained one at any time.
+        known = {evictee.tenant for evictee in self._evictees}
+        self._evictees += [_Evictee(t) for t in self._tenants if t not in known and self._covers(t)]
+        own = [evictee for evictee in self._staying() if evictee.tenant not in told]
+        told.update(evictee.tenant for evictee in own)
+        for evictee in own:
             if now >= evictee.told_at + REPEAT_SECONDS:
                 evictee.told_at = now
                 self._tell(evictee, self.seconds_left)
@@ -167,7 +193,8 @@ class Drain:
     def undo(self) -> None:
         for evictee in self._staying():
             self._tell(evictee, None)
-        say("the drain has been undone")
+        if not self.order.may_stay:
+            say("the drain has been undone")
 
     def report(self) -> dict[str, Any]:
         last = max((each.tenant.gone_at or time.monotonic() for each in self._evictees), default=0)

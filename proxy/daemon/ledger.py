@@ -1,4 +1,4 @@
-"""What a daemon leaves for the next at its address: its apps, and a drain that is in force.
+"""What a daemon leaves for the next at its address: its apps, and the drains that are in force.
 
 Only one daemon can listen at an address, so each file has one writer. Each worker has an entry,
 and a socket on which it accepts a new daemon. It removes both when it ends.
@@ -135,11 +135,11 @@ class Ledger:
             for each in process.net_connections("tcp")
         )
 
-    def drain(self) -> dict[str, Any] | None:
-        return self._read(self._path("host", "drain"))
+    def drain(self, scope: str) -> dict[str, Any] | None:
+        return self._read(self._path(scope, "drain"))
 
-    def set_drain(self, order: dict[str, Any] | None) -> None:
+    def set_drain(self, scope: str, order: dict[str, Any] | None) -> None:
         if order:
-            self._write(self._path("host", "drain"), order)
+            self._write(self._path(scope, "drain"), order)
         else:
-            self._path("host", "drain").unlink(missing_ok=True)
+            self._path(scope, "drain").unlink(missing_ok=True)

@@ -3,10 +3,10 @@
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import zmq
 
@@ -14,19 +14,26 @@ from crane.api import messages
 from crane.apps.capabilities import no_such_device
 from crane.apps.daemon import MAX_REQUEST
 from crane.apps.interfaces import DaemonInterface
-from crane.apps.location import Claim, Notice
+from crane.apps.location import About, Claim, Notice
 from crane.base.errors import CraneError
 from crane.base.log import say
 from crane.proxy import drivers
+from crane.proxy.daemon.admission import Admission
 from crane.proxy.daemon.drain import DEFAULT_SECONDS, Drain, Order
+from crane.proxy.daemon.evictions import HOST, Evictions, Scope
 from crane.proxy.daemon.ledger import Ledger
+from crane.proxy.daemon.queue import Ticket
 from crane.proxy.daemon.requests import Requests
+from crane.proxy.daemon.swapper import Stores, Swapper
 from crane.proxy.daemon.tenants import Tenant, Tenants
 from crane.proxy.free_memory import Measurement
 from crane.proxy.spawn import ORPHAN_SECONDS, Worker
 from crane.wire import keys, rpc
 from crane.wire.address import Host, listen_on
 from crane.wire.codec import check_version, pack, unpack
+
+if TYPE_CHECKING:
+    from crane.proxy.daemon.metrics import Metrics
 
 MAX_APPS = 256
 SPARE_DELAY_SECONDS = 2.0
@@ -45,6 +52,9 @@ class Settings:
     offer_memory: int = 0
     drain_seconds: float = DEFAULT_SECONDS
     drain_offers: Sequence[str] = ()
+    swap: Stores | None = None
+    max_priorities: Mapping[str, int] = field(default_factory=dict)
+    metrics: Host | None = None
 
 
 class Daemon:
@@ -55,8 +65,8 @@ class Daemon:
         self._settings = settings
         self._key = keys.own_key()
         self._libraries = drivers.libraries()
-        self.drain: Drain | None = None
         self.is_ending = False
+        self.usual_offers = settings.drain_offers
         self.asked_at = time.monotonic()
         self._spare: Worker | None = None
         self._spare_due = 0.0
@@ -68,11 +78,26 @@ class Daemon:
         self.address = Host(settings.listen.name, self._bound.port)
         self._spare = self._new_worker()
         self._ledger = Ledger(self._bound)
-        self.tenants = Tenants(self._spare.devices(), settings.offer_memory, self._ledger)
+        swap_space = sum(settings.swap) if settings.swap else None
+        self.tenants = tenants = Tenants(
+            self._spare.devices(), settings.offer_memory, self._ledger, swap_space
+        )
         if not self._spare.devices():
             self._spare.kill()
             raise no_such_device(settings.device, "local")
+        self.admission = Admission(
+            tenants, settings.max_apps, settings.max_priorities, self.measure_free_memory
+        )
+        self.evictions = evictions = Evictions(tenants, self.admission, self._ledger)
+        self._swapper = settings.swap and Swapper(
+            tenants, settings.swap, evictions.ask_to_make_room, evictions.is_making_room
+        )
         self._take_over()
+        self._metrics: Metrics | None = None
+        if settings.metrics:
+            from crane.proxy.daemon import metrics
+
+            self._metrics = metrics.Metrics(settings.metrics, tenants, self.admission)
 
         context = zmq.Context()
         # Without an answer from the authenticator, the enforced domain lets nobody in.
@@ -90,15 +115,20 @@ class Daemon:
         router.use_fd = listener.detach()
         router.bind(str(self._bound))
 
+    @property
+    def drain(self) -> Drain | None:
+        """Of the whole host."""
+        return self.evictions.get(HOST)
+
     def _take_over(self) -> None:
         """From an earlier daemon. If any port would have done, having that one's is mere chance."""
-        if not self._settings.listen.port:
-            self._ledger.set_drain(None)
-            return
-        self.tenants.take_up()
-        if order := self._ledger.drain():
+        if self._settings.listen.port:
+            self.tenants.take_up()
+        self.evictions.take_over(is_same_host=bool(self._settings.listen.port))
+        if self.drain or self.admission.closed_devices:
             say("an earlier daemon's drain is in force. `crane drain HOST --undo` ends it.")
-            self._set_drain(Order(**order))
+        if self.drain:
+            self._drop_spare()
             return
         # One that ended after a drain may have left apps that have yet to read its notices.
         for tenant in self.tenants:
@@ -111,19 +141,16 @@ class Daemon:
         signal.set_wakeup_fd(wakeup.fileno(), warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGINT, *self.DRAIN_SIGNALS):
             signal.signal(number, lambda *_: None)
-        poller = zmq.Poller()
-        for source in (self._authenticator, self._router, signals.fileno()):
-            poller.register(source, zmq.POLLIN)
 
         self.announce()
         while True:
             wait = self.tend() - time.monotonic()
             if self.is_ending and self._is_drained():
-                self._ledger.set_drain(None)
+                self._ledger.set_drain(HOST.label, None)
                 for tenant in self.tenants:
                     say(f"the worker of {tenant} stays, as pid {tenant.worker.pid}")
                 break
-            ready = dict(poller.poll(None if wait == float("inf") else max(0, int(wait * 1e3) + 1)))
+            ready = self._await_input(signals.fileno(), wait)
             received = signals.recv(4096) if signals.fileno() in ready else b""
             if any(number in received for number in self.DRAIN_SIGNALS):
                 self.wind_up(self._settings.drain_seconds)
@@ -140,6 +167,19 @@ class Daemon:
         self._router.close(linger=100)
         self._drop_spare()
 
+    def _await_input(self, signals: int, seconds: float) -> dict[Any, int]:
+        """It takes the workers' reports itself."""
+        lines = {each.worker.descriptor: each.worker for each in self.tenants}
+        poller = zmq.Poller()
+        for source in filter(None, (self._authenticator, self._router, signals, *lines)):
+            poller.register(source, zmq.POLLIN)
+        ready = dict(
+            poller.poll(None if seconds == float("inf") else max(0, int(seconds * 1e3) + 1))
+        )
+        for descriptor in ready.keys() & lines.keys():
+            lines[descriptor].collect_state(0)
+        return ready
+
     def _is_drained(self) -> bool:
         if not self.drain or self.drain.needs_a_daemon():
             return False
@@ -147,6 +187,11 @@ class Daemon:
 
     def announce(self) -> None:
         print(f"listening on {self.address}", flush=True)
+        if self._metrics:
+            print(
+                f"metrics on {str(self._metrics.address).replace('tcp', 'http', 1)}/metrics",
+                flush=True,
+            )
 
     def tend(self) -> float:
         """Does what is due, and returns when more will be."""
@@ -156,8 +201,14 @@ class Daemon:
             due = time.monotonic() + POLL_SECONDS
         if self.drain and self.drain.order.by_signal and not self.is_ending and self._is_drained():
             # It was an earlier daemon that was told to end, and this one is meant to serve.
-            self.reopen()
-        return min(due, self.drain.tend() if self.drain else self._tend_spare())
+            self.evictions.undo(HOST)
+        parts = self.evictions, self._swapper, self._metrics
+        due = min(due, *(part.tend() for part in parts if part))
+        return due if self.drain else min(due, self._tend_spare())
+
+    def note_refusal(self, kind: str) -> None:
+        if self._metrics:
+            self._metrics.note_refusal(kind)
 
     def _tend_spare(self) -> float:
         if not self._spare and time.monotonic() >= self._spare_due:
@@ -173,22 +224,15 @@ class Daemon:
         if is_closer:
             self.begin_drain(seconds, ())
 
-    def begin_drain(self, seconds: float, offers: Sequence[str]) -> None:
+    def begin_drain(self, seconds: float, offers: Sequence[str], scope: Scope = HOST) -> None:
         self.reap()
-        now, earlier = time.monotonic(), self.drain
-        offers = offers or (earlier.order.offers if earlier else self._settings.drain_offers)
-        self._set_drain(Order(now, now + seconds, offers, self.is_ending))
-
-    def _set_drain(self, order: Order) -> None:
-        self._ledger.set_drain(order._asdict())
-        self.drain = Drain(self.tenants, order, self.drain)
-        self._drop_spare()
-
-    def reopen(self) -> None:
-        self._ledger.set_drain(None)
+        now, earlier = time.monotonic(), self.evictions.get(scope)
+        offers = offers or (earlier.order.offers if earlier else self.usual_offers)
+        self.evictions.begin(
+            scope, Order(now, now + seconds, offers, self.is_ending and scope == HOST)
+        )
         if self.drain:
-            self.drain.undo()
-        self.drain = None
+            self._drop_spare()
 
     def _drop_spare(self) -> None:
         if self._spare:
@@ -196,7 +240,9 @@ class Daemon:
         self._spare = None
 
     def _new_worker(self) -> Worker:
-        return Worker(self._libraries, self._settings.device, self._settings.max_app_memory)
+        settings = self._settings
+        limits = settings.max_app_memory, settings.offer_memory if settings.swap else 0
+        return Worker(self._libraries, settings.device, min(filter(None, limits), default=0))
 
     def reap(self) -> None:
         if self._spare and self._spare.reap(wait=False) is not None:
@@ -221,6 +267,7 @@ class Daemon:
         verdict = b"200" if self._trusts(key) else b"400"
         if verdict != b"200":
             say(f"refused the unknown key {keys.format_key(key)}, from {address.decode()}")
+            self.note_refusal("key")
         self._authenticator.send_multipart([version, number, verdict, b"", key.hex().encode(), b""])
 
     def _answer(self) -> None:
@@ -248,18 +295,23 @@ class Daemon:
             return []
 
     def grant(
-        self, key: bytes, name: str, pid: int, selector: str, claim: Claim | None, tls: bool
+        self,
+        key: bytes,
+        name: str,
+        pid: int,
+        selector: str,
+        claim: Claim | None,
+        tls: bool,
+        about: About,
     ) -> dict[str, Any]:
-        settings = self._settings
+        settings, admission = self._settings, self.admission
         self.reap()
-        if self.drain:
-            raise CraneError("it is being drained. Choose another host.")
-        if len(self.tenants) >= settings.max_apps:
-            raise CraneError(
-                f"it holds {settings.max_apps} apps, which is its limit. "
-                "Raise that with `crane serve --max-apps`."
-            )
-        device = self.tenants.find_room(selector, claim, self.measure_free_memory)
+        about = about._replace(priority=admission.priority_for(key, about.priority))
+        device = admission.device_for(selector)
+        admission.check_bar(key, name, pid)
+        admission.check_arrival(about.arrival)
+        ticket = admission.queue.find(key, about.ticket) or Ticket(key, "", about.priority)
+        admission.check_room(ticket, device, claim)
         ports = settings.worker_ports
         try:
             # By turns: an app learns of its worker's death from the port's being closed.
@@ -270,7 +322,10 @@ class Daemon:
         self._last_port = endpoint.port
         worker, self._spare = self._spare or self._new_worker(), None
         self._spare_due = time.monotonic() + SPARE_DELAY_SECONDS
-        self.tenants.add(Tenant(worker, key, name, pid, device, claim))
+        owner = about.user if key == self._key.public else keys.label_of(key)
+        self.tenants.add(Tenant(worker, key, name, pid, device, claim, about=about, owner=owner))
+        if claim:
+            admission.queue.remove(key, about.ticket)
         access = keys.WorkerKeys.generate(key, tls)
         worker.grant(
             listener,
@@ -281,10 +336,14 @@ class Daemon:
             client_key=access.admitted,
             address=endpoint.name,
             ports=[ports.start, ports.stop],
+            priority=about.priority,
+            hidden_devices=sum(1 << each for each in admission.closed_devices if each < 64),
+            swaps=bool(self._swapper and claim),
         )
         return {
             "worker": worker.name,
             "port": endpoint.port,
             "key": access.server,
             "app_key": access.app,
+            "priority": about.priority,
         }

@@ -14,6 +14,7 @@
 #include "proxy/executor/migration/serial.h"
 #include "proxy/executor/migration/spill.h"
 #include "proxy/executor/server.h"
+#include "proxy/executor/sharing/gate.h"
 
 static void wait_job(struct job *job)
 {
@@ -28,9 +29,17 @@ static void end_job(struct job *job)
     pthread_mutex_unlock(&executor->lock);
 }
 
-static bool needs_memory(const struct message *message)
+static void note_work(struct executor *executor)
 {
-    return message->op != OP_PONG && message->op != OP_ASK;
+    executor->work++;
+    if (executor->activity)
+        activity_note_work(executor->activity);
+}
+
+static int64_t admit(struct executor *executor)
+{
+    struct activity *activity = executor->activity;
+    return activity && !executor->hurries ? gate_admit(activity) : 0;
 }
 
 static struct job *run(struct client *client, const struct message *message)
@@ -49,7 +58,7 @@ static struct job *run(struct client *client, const struct message *message)
         return run_hello(client, message);
 
     pthread_mutex_lock(&executor->lock);
-    if (executor->spilling && needs_memory(message))
+    if (executor->spilling && spill_holds_up(message))
         spill_await_end(executor);
     if (executor->serial.is_on && client->owns)
         serial_await_turn(client, message);
@@ -57,6 +66,8 @@ static struct job *run(struct client *client, const struct message *message)
         freeze_preserve(executor, message);
     struct job *job = allowed ? handlers[message->op](client, message)
                               : reply(client, message, CL_INVALID_OPERATION);
+    if ((message->queue && client->owns) || message->op == OP_CREATE_QUEUE)
+        note_work(executor);
     if (job && executor->serial.is_on && client->owns)
         job = job_run(job);
     pthread_mutex_unlock(&executor->lock);
@@ -125,6 +136,7 @@ struct job *run_adopt(struct client *client, const struct message *message)
         discard_output();
         abandon_incoming(client);
         executor->serial.is_on = false;
+        executor->paused = (int64_t)message->adopt.paused_ns;
         executor->adopted = client->owns = true;
         client->on_accelerator = true;
         for (size_t i = 0; i < executor->selected_count; i++) {
@@ -139,6 +151,16 @@ struct job *run_adopt(struct client *client, const struct message *message)
     const char *name = status ? NULL : executor->selected[0]->name;
     send_reply(client, message->tag,
                (struct reply_fields){status, executor->memory_limit, text_bytes(name)});
+    return NULL;
+}
+
+struct job *run_get_busy(struct client *client, const struct message *message)
+{
+    const struct activity *activity = client->executor->activity;
+    uint64_t used = client->executor->used_devices;
+    send_reply(client, message->tag,
+               (struct reply_fields){.value = activity ? activity_busy_permille(activity) : 0,
+                                     .text = BYTES_OF(used)});
     return NULL;
 }
 
@@ -168,6 +190,7 @@ static struct executor *create(const char *name, const char *libraries, const ch
         .references = 1,
         .name = strdup(name),
         .listener = -1,
+        .allowance.size = UINT64_MAX,
         .spill_ended = PTHREAD_COND_INITIALIZER,
         .thawed = PTHREAD_COND_INITIALIZER,
         .forget = forget,
@@ -180,6 +203,7 @@ static struct executor *create(const char *name, const char *libraries, const ch
 static void destroy(struct executor *executor)
 {
     server_stop_listening(executor);
+    activity_stop(executor);
     pthread_mutex_lock(&executor->lock);
     executor_set_owner(executor, NULL);
     release_all_objects(executor);
@@ -189,5 +213,6 @@ static void destroy(struct executor *executor)
 }
 
 EXPORTED const struct executor_api executor_api = {
-    create, server_listen_privately, destroy, run, wait_job, end_job, poll_client,
+    create,      server_listen_privately, destroy, run, wait_job, end_job,
+    poll_client, activity_start,          admit,
 };

@@ -13,6 +13,10 @@
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/outbox.h"
 #include "proxy/executor/executor.h"
+#include "proxy/executor/sharing/allowance.h"
+
+/* How often a message that is held back gives way to notices, and looks whether its app is gone. */
+#define HELD_BACK_INTERVAL (50 * MILLISECOND)
 
 struct connection {
     struct client client;
@@ -107,23 +111,49 @@ static bool has_work(const struct connection *connection)
     return connection->nudged || channel_has_news(connection->channel);
 }
 
+static void catch_up(struct connection *connection)
+{
+    if (connection->nudged && atomic_exchange(&connection->nudged, false))
+        executor_api.poll(&connection->client);
+    outbox_flush(&connection->outbox, connection->channel);
+}
+
+/* For memory, and for more urgent apps. False if the channel breaks first. */
+static bool await_admission(struct connection *connection, const struct message *message)
+{
+    struct client *client = &connection->client;
+    struct executor *executor = client->executor;
+    bool is_gated = client->owns && keeps_device_busy(message->op);
+    for (;;) {
+        uint32_t seen = executor->admissions;
+        int64_t until = !allowance_admits(client, message) ? NEVER
+                        : is_gated                         ? executor_api.admit(executor)
+                                                           : 0;
+        if (!until || connection->channel->broken)
+            return !until;
+        int64_t soon = now() + HELD_BACK_INTERVAL;
+        futex_await(&executor->admissions, seen, MIN(until, soon));
+        catch_up(connection);
+    }
+}
+
 /* Runs messages until there are none, or until one of the app's has to wait. */
 static struct job *take_turn(struct connection *connection, bool *worked)
 {
     struct client *client = &connection->client;
     struct message message;
     for (;;) {
-        if (connection->nudged && atomic_exchange(&connection->nudged, false))
-            executor_api.poll(client);
-        outbox_flush(&connection->outbox, connection->channel);
-        if (!channel_next(connection->channel, &message))
+        catch_up(connection);
+        if (!channel_next(connection->channel, &message) || !await_admission(connection, &message))
             return NULL;
         /* After a request, the app waits for the reply, and a timer would be a waste. */
         *worked = !message.tag;
         struct job *job = executor_api.run(client, &message);
+        allowance_settle(client->executor, &message);
         if (message.op == OP_ADOPT)
             connection->channel->precious = client->owns;
-        if (message.op == OP_ADOPT || (message.op == OP_PONG && message.pong.leaving))
+        if (message.op == OP_ADOPT || message.op == OP_CREATE_QUEUE ||
+            (message.op == OP_PONG && message.pong.leaving))
             announce(client->executor);
         if (!job)
             continue;

@@ -9,6 +9,8 @@
 #include "proxy/executor/executor.h"
 #include "proxy/executor/migration/spill.h"
 #include "proxy/executor/server.h"
+#include "proxy/executor/sharing/activity.h"
+#include "proxy/executor/sharing/allowance.h"
 
 EXPORTED struct executor *worker_create(const char *name, const char *libraries,
                                         const char *restriction, uint64_t memory_limit,
@@ -58,7 +60,17 @@ EXPORTED struct worker_state worker_state(struct executor *executor)
         .jobs = executor->jobs,
         .heard = executor->heard,
         .device_bytes = executor->device_bytes,
+        .allowance = executor->allowance.size,
+        .wanted_bytes = executor->allowance.wanted,
+        .used_devices = executor->used_devices,
+        .paused = executor->paused,
     };
+    const struct activity *activity = executor->activity;
+    if (activity) {
+        state.busy_permille = activity_busy_permille(activity);
+        state.busy_time = activity->busy_time;
+        state.used_at = activity->used_at;
+    }
     pthread_mutex_lock(&executor->owner_lock);
     if (executor->owner) {
         const struct channel *channel = server_channel_of(executor->owner);
@@ -67,6 +79,35 @@ EXPORTED struct worker_state worker_state(struct executor *executor)
     }
     pthread_mutex_unlock(&executor->owner_lock);
     return state;
+}
+
+EXPORTED void worker_share(struct executor *executor, const char *prefix, int64_t priority,
+                           uint64_t hidden_devices)
+{
+    executor->hidden_devices = hidden_devices;
+    activity_start(executor, prefix, priority);
+}
+
+EXPORTED void worker_hurry(struct executor *executor, bool hurries)
+{
+    executor->hurries = hurries;
+    futex_wake_all(&executor->admissions);
+}
+
+EXPORTED void worker_allow(struct executor *executor, uint64_t size)
+{
+    allowance_set(executor, size);
+}
+
+EXPORTED void worker_deny(struct executor *executor)
+{
+    allowance_deny(executor);
+}
+
+EXPORTED void worker_close_for_spill(struct executor *executor, bool is_closing)
+{
+    executor->allowance.is_closing = is_closing;
+    futex_wake_all(&executor->admissions);
 }
 
 /* A notice replaces one that has yet to be sent. */

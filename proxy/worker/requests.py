@@ -18,14 +18,20 @@ class Requests:
         drivers: tuple[str, str],
         grant: dict[str, Any],
         dismiss: Callable[[], None],
+        changed: Callable[[], None],
     ) -> None:
         self._executor, self._drivers, self._grant = executor, drivers, grant
-        self._dismiss = dismiss
+        self._dismiss, self._changed = dismiss, changed
+        self.is_moving = False
         self._stream: StreamEnd | None = None
 
     def quit(self) -> None:
         # The answer needs a moment to leave.
         threading.Timer(0.05, self._dismiss).start()
+
+    def begin_move(self) -> None:
+        self.is_moving = True
+        self._changed()
 
     def spare_memory(self) -> int:
         return free_memory.on_host()
@@ -66,3 +72,7 @@ class Requests:
     def close(self) -> None:
         if self._stream:
             self._stream.close()
+
+    def end_visits(self) -> None:
+        self.is_moving = False
+        self.close()

@@ -42,6 +42,7 @@ static cl_command_queue create_queue(cl_context context, cl_device_id device,
     queue->device = device;
     queue->flags = flags;
     buffer_add(&queue->properties, properties);
+    app.used_devices |= (uint64_t)1 << device->index;
     list_append(&app.queues, &queue->node);
     struct message message = {
         OP_CREATE_QUEUE,

@@ -124,6 +124,7 @@ struct app {
 
     /* queue.c, event.c and hold.c */
     struct list queues;
+    uint64_t used_devices;  /* a bit for each that has ever had a queue */
     struct map unreported;  /* events of commands that have been sent, by id */
     void *reads;            /* those among them that fill host memory: see reads.c */
     struct list outlasting; /* events of markers that have yet to be sent */

@@ -81,6 +81,7 @@ static enum refusal on_status(struct controller *controller, const struct messag
         .device_bytes = app.device_bytes,
         .devices = app.device_count,
         .can_follow = true,
+        .used_devices = app.used_devices,
         .app_note = buffer_bytes(&app.note),
         .location_note = buffer_bytes(&app.location_note),
         .device = app.connection ? buffer_bytes(&app.connection->device_name) : (struct bytes){0},
@@ -280,8 +281,9 @@ static enum refusal on_commit(struct controller *controller, const struct messag
         return REFUSAL_EXPIRED;
     controller->committing = true;
     if (!controller->adopted)
-        controller->adopted =
-            !controller->connection || connection_adopt(controller->connection, app.closed_until);
+        controller->adopted = !controller->connection ||
+                              connection_adopt(controller->connection,
+                                               now() - controller->paused_at, app.closed_until);
     /* The lock was dropped for that, so the app may have gone on meanwhile. */
     int64_t length = now() - controller->paused_at;
     bool closed = gate_is_closed();
@@ -316,7 +318,7 @@ static enum refusal on_replay(struct controller *controller, const struct messag
     if (controller->follower && !follower_hand_over(controller->follower, &so_far))
         return REFUSAL_LOST;
     controller->committing = true;
-    controller->adopted = connection_adopt(destination, now() + CONNECT_TIMEOUT);
+    controller->adopted = connection_adopt(destination, 0, now() + CONNECT_TIMEOUT);
     if (!app.recovering || !journal_trim(message->replay.number))
         return REFUSAL_LOST;
     if (!controller->adopted || !destination->freezes || !platform_learn(message->replay.answers)) {

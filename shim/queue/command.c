@@ -16,6 +16,17 @@
 /* The most that one transfer has the worker stage. A larger one waits for its turn instead. */
 #define MAX_STAGED_SIZE ((size_t)128 << 20)
 
+/* A worker does this for itself. Here the lock is dropped, so the app can be moved meanwhile. */
+static void yield_to_urgent_apps(cl_command_type type)
+{
+    bool keeps_busy = type == CL_COMMAND_NDRANGE_KERNEL || type == CL_COMMAND_TASK ||
+                      type == CL_COMMAND_COPY_BUFFER || type == CL_COMMAND_FILL_BUFFER;
+    for (int64_t until; keeps_busy && app.connection && app.connection->direct && !app.moving &&
+                        (until = app.connection->api->admit(app.connection->client.executor)) &&
+                        !call_is_nested();)
+        call_idle(until);
+}
+
 cl_int command_begin(struct command *command, cl_command_queue queue, cl_command_type type,
                      cl_uint wait_count, const cl_event *waits, cl_event *event_out)
 {
@@ -26,6 +37,7 @@ cl_int command_begin(struct command *command, cl_command_queue queue, cl_command
         .waits = waits,
         .event_out = event_out,
     };
+    yield_to_urgent_apps(type);
     if (!object_is(queue, KIND_QUEUE))
         return CL_INVALID_COMMAND_QUEUE;
     /* This drops the lock, so it comes before the command borrows a kernel's arguments. */

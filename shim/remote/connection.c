@@ -162,6 +162,9 @@ static bool open_direct(struct connection *connection, const struct connect_fiel
         return false;
     connection->client = (struct client){connection->api->create(name, libraries, ""),
                                          deliver_directly, nudge_directly};
+    AUTO_FREE char *rosters = bytes_dup(location->rosters);
+    if (connection->client.executor && rosters && *rosters)
+        connection->api->share(connection->client.executor, rosters, location->priority);
     return connection->client.executor &&
            connection->api->listen_privately(connection->client.executor, connection->path);
 }
@@ -284,11 +287,12 @@ struct connection *connection_open(const struct connect_fields *location, int64_
     return opened ? connection : NULL;
 }
 
-bool connection_adopt(struct connection *connection, int64_t deadline)
+bool connection_adopt(struct connection *connection, int64_t paused, int64_t deadline)
 {
     __attribute__((cleanup(answers_free))) struct answers answers = {0};
     struct request request = {deadline, &answers, &connection->device_name};
-    cl_int status = connection_call(connection, &(struct message){.op = OP_ADOPT}, &request);
+    cl_int status = connection_call(
+        connection, &(struct message){OP_ADOPT, .adopt = {(uint64_t)paused}}, &request);
     connection->memory_limit = request.value;
     connection->freezes = answers_get(&answers, CRANE_FREEZES).data;
     if (connection->channel)

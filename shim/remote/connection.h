@@ -67,8 +67,8 @@ static inline bool connection_is_remote(const struct connection *connection)
 /* Connects and says hello. On failure, returns NULL with the reason in `problem`. */
 struct connection *connection_open(const struct connect_fields *location, int64_t deadline,
                                    struct buffer *problem);
-/* Makes the executor the app's. */
-bool connection_adopt(struct connection *connection, int64_t deadline);
+/* Makes the executor the app's. `paused` is for its host's figures. */
+bool connection_adopt(struct connection *connection, int64_t paused, int64_t deadline);
 /* The connection must not be the app's. Drops the lock. */
 void connection_close(struct connection *connection);
 

@@ -180,9 +180,12 @@ class Process:
         )
         return self.running
 
+    def close_input(self):
+        self._popen.stdin.close()
+
     def wait(self, patience=PATIENCE):
         """Closes stdin, which also lets a test program run through the rest of its stops."""
-        self._popen.stdin.close()
+        self.close_input()
         wait_until(lambda: not self.running, f"{self} to end", patience)
         return Result(self._popen.returncode, self.stdout, self.stderr)
 

@@ -73,6 +73,8 @@ static void destroy_queue(struct executor *executor, struct object *object)
         /* The shim releases a queue only when it is idle, so this does not wait. */
         finish_queue(queue->context, queue->handle);
         forget_pending(executor, queue);
+        if (queue->marker)
+            CL(clReleaseEvent, queue->marker);
         CL(clReleaseCommandQueue, queue->handle);
     }
 }
@@ -90,7 +92,9 @@ struct job *run_create_queue(struct client *client, const struct message *messag
     list_append(&executor->queues, &queue->node);
 
     /* Running in order is one of the schedules that an out-of-order queue allows. */
-    cl_device_id device = device_for(executor, fields->device)->id;
+    const struct device *chosen = device_for(executor, fields->device);
+    cl_device_id device = chosen->id;
+    executor->used_devices |= (uint64_t)1 << MIN(chosen - executor->devices, 63);
     cl_command_queue_properties supported = 0;
     CL_GET(clGetDeviceInfo, device, CL_DEVICE_QUEUE_PROPERTIES, supported);
     queue->properties = fields->properties & (supported | CL_QUEUE_PROFILING_ENABLE);

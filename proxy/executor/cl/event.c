@@ -37,7 +37,9 @@ struct finish_job {
 static void wait_finish(struct job *job)
 {
     const struct queue *queue = (struct queue *)job->subject;
+    job->client->executor->waits_for_device++;
     job->status = finish_queue(queue->context, queue->handle);
+    job->client->executor->waits_for_device--;
 }
 
 static void end_finish(struct job *job)
@@ -74,10 +76,12 @@ struct wait_job {
 static void wait_events(struct job *base)
 {
     struct wait_job *job = (struct wait_job *)base;
+    base->client->executor->waits_for_device++;
     for (size_t i = 0; i < job->count; i++) {
         await_event(job->events[i].event);
         CL(clReleaseEvent, job->events[i].event);
     }
+    base->client->executor->waits_for_device--;
 }
 
 static void end_wait(struct job *base)

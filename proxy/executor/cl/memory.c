@@ -68,7 +68,8 @@ static void destroy_memory(struct executor *executor, struct object *object)
 static struct memory *new_memory(struct executor *executor, struct context *context,
                                  struct memory *parent, size_t size)
 {
-    if (!parent && executor->memory_limit && size > executor->memory_limit - executor->device_bytes)
+    if (!parent &&
+        size > memory_room(executor) - MIN(executor->device_bytes, memory_room(executor)))
         return NULL;
     struct memory *memory =
         object_new(KIND_MEMORY, sizeof(*memory), parent ? (void *)parent : context, destroy_memory);

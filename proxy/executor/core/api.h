@@ -39,7 +39,17 @@ struct executor_api {
     void (*wait_job)(struct job *job);
     void (*end_job)(struct job *job);
     void (*poll)(struct client *client);
+
+    /* Joins the other users of its devices. `prefix` starts the paths of the files they share. */
+    void (*share)(struct executor *executor, const char *prefix, int64_t priority);
+    /* Before a command that keeps the device busy. Zero, or when to ask again. */
+    int64_t (*admit)(struct executor *executor);
 };
+
+static inline bool keeps_device_busy(enum opcode op)
+{
+    return op == OP_LAUNCH || op == OP_COPY || op == OP_FILL;
+}
 
 static inline bool is_pocl(const char *platform_name)
 {

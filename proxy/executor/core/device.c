@@ -1,5 +1,6 @@
 #include "proxy/executor/core/device.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <stdio.h>
 
@@ -51,7 +52,7 @@ static void add_platform(struct buffer *devices, cl_platform_id platform)
     if (CL(clGetDeviceIDs, platform, CL_DEVICE_TYPE_ALL, MAX_DEVICES, ids, &count))
         return;
     for (size_t i = 0; i < MIN(count, MAX_DEVICES); i++) {
-        struct device device = {.platform = platform, .id = ids[i]};
+        struct device device = {.platform = platform, .id = ids[i], .position = (unsigned)i};
         if (identify(&device) && buffer_reserve(devices, sizeof(device))) {
             buffer_add(devices, BYTES_OF(device));
         } else {
@@ -78,14 +79,22 @@ static void add_library(struct buffer *devices, const char *path)
         add_platform(devices, platforms[i]);
 }
 
-/* A selector is empty, a device's number, or part of its name or its platform's, in any case. */
+/*
+ * A selector is empty, or part of a device's name or its platform's, in any case. Or it is numbers
+ * of devices, joined by plus signs.
+ */
 static bool matches(const struct device *device, size_t number, size_t count, const char *selector)
 {
-    char *end;
-    unsigned long wanted = strtoul(selector, &end, 10);
-    /* "4090" is more likely a name than a number. */
-    if (*selector && !*end && wanted < MAX(count, 100))
-        return wanted == number;
+    bool is_listed = false;
+    for (char *end = (char *)selector; isdigit((unsigned char)*end); end++) {
+        unsigned long wanted = strtoul(end, &end, 10);
+        /* "4090" is more likely a name than a number. */
+        if (wanted >= MAX(count, 100) || (*end && *end != '+'))
+            break;
+        is_listed |= wanted == number;
+        if (!*end)
+            return is_listed;
+    }
     return strcasestr(device->name, selector) || strcasestr(device->platform_name, selector) ||
            (!strcasecmp(selector, "pocl") && is_pocl(device->platform_name));
 }
@@ -163,7 +172,8 @@ struct job *run_select_devices(struct client *client, const struct message *mess
     for (int wanted = 2; wanted >= 0; wanted--) {
         for (size_t i = 0; i < executor->device_count; i++) {
             const struct device *device = &executor->devices[i], *first = device_for(executor, 0);
-            if (merit(device) == wanted && (!first || first->platform == device->platform) &&
+            if (merit(device) == wanted && !(i < 64 && executor->hidden_devices >> i & 1) &&
+                (!first || first->platform == device->platform) &&
                 matches(device, i, executor->device_count, selector))
                 executor->selected[executor->selected_count++] = device;
         }

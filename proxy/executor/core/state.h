@@ -27,7 +27,8 @@ struct device {
     cl_device_id id;
     cl_device_type type;
     cl_ulong memory;
-    unsigned version; /* 120 for OpenCL 1.2 */
+    unsigned version;  /* 120 for OpenCL 1.2 */
+    unsigned position; /* on its platform */
     char *name, *platform_name, *identity;
 };
 
@@ -82,6 +83,8 @@ struct queue {
     struct list pending;
     struct node busy; /* on executor->busy_queues, while it has any */
     size_t pending_count, credit;
+    cl_event marker; /* activity.c's, after the commands up to `marked` */
+    uint64_t marked;
     uint64_t barrier; /* out of order: the event of the newest */
 };
 
@@ -133,6 +136,14 @@ struct watch {
     bool succeeded;
 };
 
+/* See sharing/allowance.h. Changes are under owner_lock. */
+struct allowance {
+    _Atomic uint64_t size, reserved;
+    _Atomic uint64_t wanted; /* in all, by an allocation that waits */
+    _Atomic bool is_closing; /* a spill is to come, so the app may start nothing new */
+    bool is_denied;
+};
+
 struct executor {
     pthread_mutex_t lock;
     _Atomic unsigned references; /* its creator, its server threads, and drivers' callbacks */
@@ -150,8 +161,18 @@ struct executor {
     _Atomic uint64_t device_bytes;
     uint64_t memory_limit; /* zero for none */
 
+    /* See sharing/. A set of devices has a bit for each one's number. */
+    struct activity *_Atomic activity;
+    struct allowance allowance;
+    _Atomic uint32_t admissions; /* a futex, for those whose messages are held back */
+    _Atomic uint64_t used_devices, hidden_devices;
+    _Atomic uint64_t work; /* counts the app's commands and new queues */
+    _Atomic unsigned waits_for_device;
+    _Atomic bool hurries;   /* the app is on its way out, and yields to nobody */
+    _Atomic int64_t paused; /* for how long the app had been when it adopted this executor */
+
     /* See spill.h. */
-    bool spilling;
+    _Atomic bool spilling;
     _Atomic bool spilled, memory_wanted;
     pthread_t spiller;
     pthread_cond_t spill_ended;

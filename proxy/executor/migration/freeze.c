@@ -186,7 +186,7 @@ static struct memory *make_copy(struct executor *executor, struct memory *origin
 
 static uint64_t spare_on_device(const struct executor *executor, const struct context *context)
 {
-    uint64_t room = executor->memory_limit ? executor->memory_limit : UINT64_MAX;
+    uint64_t room = memory_room(executor);
     room = MIN(room, context->device->memory);
     return room - MIN(room, executor->device_bytes);
 }

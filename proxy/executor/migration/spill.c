@@ -52,6 +52,13 @@ void spill_end(struct executor *executor)
 {
     executor->spilling = executor->spilled = executor->memory_wanted = false;
     pthread_cond_broadcast(&executor->spill_ended);
+    futex_wake_all(&executor->admissions);
+}
+
+bool spill_holds_up(const struct message *message)
+{
+    return message->op != OP_PONG && message->op != OP_ASK && message->op != OP_HELLO &&
+           message->op != OP_DESCRIBE_DEVICES && message->op != OP_GET_BUSY;
 }
 
 void spill_await_end(struct executor *executor)

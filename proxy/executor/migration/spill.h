@@ -15,5 +15,6 @@ void spill_release_memory(struct executor *executor);
 bool spill_allocate_memory(struct executor *executor);
 void spill_end(struct executor *executor);
 
+bool spill_holds_up(const struct message *message);
 /* Drops the lock until the memory is back. */
 void spill_await_end(struct executor *executor);
