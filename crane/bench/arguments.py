@@ -15,6 +15,7 @@ PARTS = (
     "migration",
     "drain",
     "protection",
+    "sharing",
 )
 ROUTES = ("control", "default", "direct", "tcp", "tls")
 CASES = (

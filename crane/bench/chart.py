@@ -14,6 +14,7 @@ from crane.bench.comparison import Comparison
 from crane.bench.migration import Move, Plan
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
+from crane.bench.sharing import Sharing
 from crane.bench.tables import TITLES, duration
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -99,6 +100,25 @@ def _stalls(moves: Sequence[Move], axes: Axes) -> None:
     axes.set(title="The app's longest stall", xlabel="seconds")
 
 
+def _sharing(sharing: Sharing, axes: Axes) -> None:
+    speeds = sharing.speed_beside_busy
+    times = {
+        "beside a busy app,\nwith no priority": (1 / speeds["same priority"].value, None),
+        "beside a busy app,\nwith a priority": (1 / speeds["urgent"].value, 1 / 0.9),
+        "three apps by turns,\nagainst one by one": (sharing.turns_against_one_by_one, 1.15),
+        "a return from swap,\nagainst a plain write": (sharing.return_against_write.value, 1.3),
+        "alone, with sharing on": (sharing.cost_alone.value, 1),
+    }
+    bars = axes.barh(
+        list(times), [time for time, _ in times.values()], 0.55, color=BLUE, label="measured"
+    )
+    axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
+    targets = [(target, y) for y, (_, target) in enumerate(times.values()) if target]
+    axes.plot(*zip(*targets, strict=True), "|", ms=26, mew=2, color=ORANGE, label="target")
+    axes.invert_yaxis()
+    axes.set(title="Sharing a device", xlabel="time ÷ time without sharing")
+
+
 def draw_chart(results: Results, file: Path) -> bool:
     """Returns whether there was anything to draw."""
     panels: list[Callable[[Axes], None]] = [
@@ -109,6 +129,8 @@ def draw_chart(results: Results, file: Path) -> bool:
     moves = [move for move in results.migration.moves if move.app] if results.migration else []
     if moves:
         panels += [partial(_stalls, moves), partial(_throughput, moves)]
+    if results.sharing:
+        panels.append(partial(_sharing, results.sharing))
     if not panels:
         return False
 

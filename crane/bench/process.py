@@ -79,11 +79,11 @@ class Process:
                 return self.wait(time_limit)
             yield line.rstrip("\n")
 
-    def write_line(self) -> None:
+    def write_line(self, text: str = "") -> None:
         """If it has ended, the next read says how."""
         assert self._child.stdin
         with suppress(BrokenPipeError):
-            os.write(self._child.stdin.fileno(), b"\n")
+            os.write(self._child.stdin.fileno(), f"{text}\n".encode())
 
     def close_input(self) -> None:
         assert self._child.stdin

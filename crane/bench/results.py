@@ -11,6 +11,7 @@ from crane.bench.machine import Machine
 from crane.bench.migration import Migration
 from crane.bench.overheads import Overheads
 from crane.bench.protection import Protection
+from crane.bench.sharing import Sharing
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Results:
     migration: Migration | None = None
     drain: Drain | None = None
     protection: Protection | None = None
+    sharing: Sharing | None = None
     failed_parts: dict[str, str] = field(default_factory=dict)
 
     def failures(self) -> dict[str, str]:

@@ -27,6 +27,7 @@ from crane.bench.routes import (
     simulated_routes,
 )
 from crane.bench.sandbox import Sandbox
+from crane.bench.sharing import measure_sharing
 from crane.bench.subjects import calls_subject, workload_subject
 from crane.bench.workloads import WORKLOADS
 
@@ -72,6 +73,10 @@ class _Suite:
             results.protection = measure_protection(self.sandbox, device, self.options.full)
         elif part == "overheads":
             results.overheads = measure_overheads(self.sandbox, device, self.routes, runs, progress)
+        elif part == "sharing":
+            results.sharing = measure_sharing(
+                self.sandbox, device, runs, self.options.full, progress
+            )
         elif part == "counts":
             results.counts = measure_counts(self.sandbox, self.options.routes, progress)
         elif part == "workloads":

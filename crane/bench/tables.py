@@ -18,6 +18,7 @@ from crane.bench.overheads import Overheads
 from crane.bench.protection import Protection
 from crane.bench.results import Results
 from crane.bench.routes import NATIVE
+from crane.bench.sharing import Sharing
 from crane.bench.statistics import Ratio
 
 TITLES = {
@@ -208,6 +209,26 @@ def _protection(protection: Protection) -> Iterator[Table | str]:
     yield f"A full journal adds {format_size(protection.added_rss_bytes)} to the app.\n"
 
 
+def _sharing(sharing: Sharing) -> Table:
+    table = _table("Sharing the device", "", "")
+    for who, speed in sharing.speed_beside_busy.items():
+        table.add_row(f"speed beside a busy app, against alone: {who}", _ratio(speed))
+    table.add_row("one kernel of the busy app", duration(sharing.kernel_seconds))
+    for where, seconds in sharing.first_command_seconds.items():
+        table.add_row(f"an urgent app's first command: {where}", duration(seconds))
+    returned, turns = format_size(sharing.return_bytes), format_size(sharing.turns_bytes)
+    table.add_row(
+        f"a return of {returned} from swap, against a native write",
+        _ratio(sharing.return_against_write),
+    )
+    table.add_row(
+        f"three apps of {turns} by turns, against one by one",
+        _digits(sharing.turns_against_one_by_one),
+    )
+    table.add_row("an app alone, against no sharing", _ratio(sharing.cost_alone))
+    return table
+
+
 def print_tables(results: Results) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
@@ -237,5 +258,6 @@ def print_tables(results: Results) -> None:
     blocks += _overheads(results.overheads) if results.overheads else []
     blocks += [_drain(results.drain)] if results.drain else []
     blocks += _protection(results.protection) if results.protection else []
+    blocks += [_sharing(results.sharing)] if results.sharing else []
     for block in blocks:
         console.print(block)
