@@ -24,6 +24,7 @@ JOINED = {
     "docs/pools.md": ["gpu1", "gpu2", "gpu3"],
     "docs/drains.md": ["gpu1", "gpu2"],
     "docs/protection.md": ["gpu1", "gpu2"],
+    "docs/sharing.md": ["gpu1", "gpu2"],
     "docs/checkpoints.md": ["gpu2"],
     "docs/services.md": ["gpu1", "gpu2"],
     "docs/python.md": ["gpu2"],
