@@ -167,7 +167,7 @@ static void run(const struct carrier *carrier)
         end.answers = answers;
         measure(carrier, &end);
         fflush(stdout);
-        while (answers) /* Its last answer may not have left yet. */
+        if (answers) /* Its last answer may not have left yet. */
             pause();
         _exit(0);
     }

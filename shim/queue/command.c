@@ -276,7 +276,7 @@ cl_int command_submit(struct command *command)
             return CL_OUT_OF_HOST_MEMORY;
     }
     cl_int status = held ? hold_command(command, event) : command_dispatch(command, event, true);
-    if (!status && command->blocking) {
+    if (!status && event && command->blocking) {
         status = event->is_early && event->status >= 0 ? CL_SUCCESS : wait_for_events(1, &event);
         cl_int late = take_late_error();
         status = late ? late : status;
