@@ -146,6 +146,23 @@ PASSED_EXTENSIONS = [
 
 HIDDEN_FEATURES = ["__opencl_c_pipes", "__opencl_c_device_enqueue"]
 
+# fmt: off
+HIDDEN = [
+    ("shared virtual memory", "clSVMAlloc", "DEVICE_SVM_CAPABILITIES", ""),
+    ("unified shared memory", "cl*MemAllocINTEL", "DEVICE_EXTENSIONS", "_unified_shared_memory"),
+    ("pipes", "clCreatePipe", "DEVICE_MAX_PIPE_ARGS", ""),
+    ("device-side queues", "clCreateCommandQueue*", "DEVICE_MAX_ON_DEVICE_QUEUES", ""),
+    ("sub-devices", "clCreateSubDevices*", "DEVICE_PARTITION_PROPERTIES", ""),
+    ("native kernels", "clEnqueueNativeKernel", "DEVICE_EXECUTION_CAPABILITIES", "\\3"),
+    ("built-in kernels", "clCreateProgramWithBuiltInKernels", "DEVICE_BUILT_IN_KERNELS", ""),
+    ("command buffers", "clCreateCommandBufferKHR", "DEVICE_EXTENSIONS", "cl_khr_command_buffer"),
+    ("sharing with GL", "clCreateFromGL*", "DEVICE_EXTENSIONS", "cl_khr_gl_sharing"),
+    ("sharing with EGL", "clCreateFromEGLImageKHR", "DEVICE_EXTENSIONS", "cl_khr_egl_image"),
+]
+"""A feature, the functions that ask for it, and the query that shows whether a driver has it: the
+answer contains the last field, or if that is empty, is not all zeros."""
+# fmt: on
+
 OWN_KEYS = {
     "DRIVER_IDENTITY": 0xC000,  # names what a native binary is good for
     "KERNEL_WORK_GROUP_LIMIT": 0xC001,  # the most that any kernel is promised
@@ -165,6 +182,7 @@ OWN_KEYS = {
     # What the app's driver, or every member of its pool, really takes. Each is two words.
     "BUFFER_LIMITS": 0xC030,  # without Intel's flag, and with it: zero if the flag is refused
     "WORK_GROUP_LIMITS": 0xC031,  # without reqd_work_group_size, and with it
+    "HIDDEN": 0xC040,  # the names of those features that the driver has, a line each
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

@@ -1,5 +1,6 @@
 #include "shim/cl/platform.h"
 
+#include "shim/cl/hidden.h"
 #include "shim/remote/connection.h"
 
 /* Static, because a loader keeps it across a fork. */
@@ -251,5 +252,13 @@ void *clGetExtensionFunctionAddress(const char *name)
 
 void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name)
 {
-    return platform == &the_platform ? clGetExtensionFunctionAddress(name) : NULL;
+    if (platform != &the_platform || !name)
+        return NULL;
+    void *function = clGetExtensionFunctionAddress(name);
+    if (!function) {
+        ENTER_CALL();
+        if (!call.refused)
+            hidden_note_call(name);
+    }
+    return function;
 }

@@ -1,4 +1,5 @@
 #include "shim/cl/context.h"
+#include "shim/cl/hidden.h"
 #include "shim/core/trace.h"
 #include "shim/queue/callback.h"
 #include "shim/queue/command.h"
@@ -32,6 +33,8 @@ static cl_command_queue create_queue(cl_context context, cl_device_id device,
         return fail(errcode, CL_INVALID_DEVICE);
     if (flags & ~(cl_ulong)(HOST_QUEUE_FLAGS | DEVICE_QUEUE_FLAGS))
         return fail(errcode, CL_INVALID_VALUE);
+    if (flags & CL_QUEUE_ON_DEVICE)
+        hidden_note_call("clCreateCommandQueueWithProperties");
     if (flags & ~(device_number(device, CL_DEVICE_QUEUE_PROPERTIES) & HOST_QUEUE_FLAGS))
         return fail(errcode, CL_INVALID_QUEUE_PROPERTIES);
 

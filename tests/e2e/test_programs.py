@@ -1,5 +1,7 @@
 """Every kind of OpenCL state gives its native output under Crane, and across moves."""
 
+import re
+
 import pytest
 
 from tests.drivers import INTEL, POCL, POCL_TWO, RUSTICL
@@ -91,6 +93,17 @@ def test_bad_calls_give_the_drivers_own_codes(lab, driver):
 @pytest.mark.parametrize("driver", sampled([INTEL, POCL, RUSTICL], INTEL), ids=str)
 def test_absent_features_are_absent_everywhere(lab, driver):
     lab.start(lab.program("absent"), driver=driver).tour([POCL])
+
+
+@pytest.mark.parametrize("driver", sampled([INTEL, POCL, RUSTICL], POCL), ids=str)
+def test_an_app_is_told_once_of_what_its_driver_has_and_crane_hides(lab, driver):
+    app = lab.start(lab.program("absent"), driver=driver)
+    app.finish()
+    told = re.findall(r"asks for (.*) \(", app.stderr)
+    assert told.count("shared virtual memory") == (driver != RUSTICL)
+    assert told.count("native kernels") == (driver != RUSTICL)
+    assert told.count("unified shared memory") == (driver == INTEL)
+    assert "sharing with GL" not in told
 
 
 @pytest.mark.long

@@ -52,6 +52,8 @@ static void no_svm(void)
     CHECK(DEVICE_INFO(cl_bitfield, CL_DEVICE_SVM_CAPABILITIES) == 0);
     CHECK(!INFO(cl_bool, clGetMemObjectInfo, data.mem, CL_MEM_USES_SVM_POINTER));
     CHECK(!clSVMAlloc(context, CL_MEM_READ_WRITE, 64, 0));
+    CHECK(!clSVMAlloc(context, CL_MEM_READ_ONLY, 64, 0));
+    CHECK(!clGetExtensionFunctionAddressForPlatform(platform, "clDeviceMemAllocINTEL"));
     clSVMFree(context, NULL);
     void *pointers[] = {host};
     UNSUPPORTED(clEnqueueSVMFree(queue, 1, pointers, NULL, NULL, NO_EVENTS));

@@ -122,6 +122,23 @@ static void describe_query(struct client *client, uint64_t tag, size_t index, cl
     send_answer(client, tag, answer_key(param, index), buffer_bytes(&value));
 }
 
+static void describe_hidden(struct client *client, uint64_t tag, size_t index)
+{
+    AUTO_BUFFER(names);
+    for (size_t i = 0; i < ARRAY_SIZE(hidden); i++) {
+        AUTO_BUFFER(value);
+        if (READ_INFO(&value, clGetDeviceInfo, client->executor->selected[index]->id,
+                      hidden[i].param))
+            continue;
+        bool has_it = false;
+        for (size_t j = 0; j < value.size; j++)
+            has_it |= value.data[j] != 0;
+        if (has_it && memmem(value.data, value.size, hidden[i].sign, strlen(hidden[i].sign)))
+            buffer_printf(&names, "%s\n", hidden[i].name);
+    }
+    send_answer(client, tag, answer_key(CRANE_HIDDEN, index), buffer_bytes(&names));
+}
+
 struct job *run_describe_devices(struct client *client, const struct message *message)
 {
     const struct executor *executor = client->executor;
@@ -133,6 +150,7 @@ struct job *run_describe_devices(struct client *client, const struct message *me
                  param++)
                 describe_query(client, message->tag, index, param);
         }
+        describe_hidden(client, message->tag, index);
         send_answer(client, message->tag, answer_key(CRANE_DRIVER_IDENTITY, index),
                     text_bytes(device->identity));
         send_answer(client, message->tag, answer_key(CRANE_DEVICE_NUMBER, index), BYTES_OF(number));
