@@ -11,6 +11,7 @@ from crane.apps.location import About, Claim, Location, Route
 from crane.apps.session import START_SECONDS, Session
 from crane.base.errors import CraneError, Unreachable
 from crane.migrator import workers
+from crane.migrator.compat.addresses import AddressCheck, has_allocations
 from crane.migrator.compat.fit import BeyondLimit, Fit, Origin
 from crane.migrator.compat.history import History
 from crane.migrator.compat.width import WidthCheck
@@ -106,6 +107,10 @@ class MigrationContext:
 
     def _acquire(self, target: Target, claim: Claim | None, arrival: About) -> Session:
         config, claim = self.status.config, claim or Claim(self.status.device_bytes)
+        if config.direct:
+            # The app is using those addresses, so only another process can be made ready at them.
+            self.records.refresh()
+            config = config._replace(direct=not has_allocations(self.records))
         location = workers.acquire(
             target, config, self.status.pid, claim, self._patience(), arrival
         )
@@ -149,6 +154,8 @@ class MigrationContext:
         fit = Fit(self.records, self.seen, devices, self.history, self._origin())
         self.width = WidthCheck(self.records, self.seen, devices, force)
         self.destination = Preflight(session, config, devices)
+        source = self.source.session if self._origin() == Origin.WORKER else None
+        self.addresses = AddressCheck(self.records, source, session, force)
         made = standby.made if standby else {}
         replica = Replica(
             self.records, self.destination, fit, self.width, self.history, made, self.watchdog
@@ -156,7 +163,8 @@ class MigrationContext:
         return session, fit, replica
 
     def warnings(self, fit: Fit) -> list[str]:
-        return (self.width.warnings() if self.width else []) + fit.shortfalls()
+        forced = self.width.warnings() if self.width else []
+        return forced + self.addresses.warnings + fit.shortfalls()
 
     def answers(self) -> dict[int, bytes]:
         """What the shim keeps from a commit."""

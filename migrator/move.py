@@ -160,6 +160,7 @@ class Move:
             except CraneError:
                 self.require_time()  # Once the gate has opened, changes are no fault.
                 raise
+            self._context.addresses.check_sent()
 
     def begin_commit(self) -> None:
         """The listener's last chance to call the move off."""

@@ -36,6 +36,7 @@ class Preparation:
             is_live = not (self._options.stop_and_copy or self._options.dry_run)
             self.replica.apply(changes, clear_above=sys.maxsize if is_live else SMALL, start=start)
             self._precopy.follow(changes, paused=False, are_cleared=not is_live)
+            context.addresses.begin()
 
     def is_building(self) -> bool:
         """Raises if the destination has refused a program."""

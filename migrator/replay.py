@@ -145,6 +145,8 @@ class Replay:
         context.records.refresh()
         replica = self._preparation.replica
         replica.apply(context.records.take_changes(), clear_above=0)
+        context.addresses.lose_source()
+        context.addresses.check_sent()
         # The shim reads no renewals during a replay, and watches the worker itself.
         context.watchdog.stop()
         try:

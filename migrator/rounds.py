@@ -154,6 +154,7 @@ class Rounds:
         started = time.monotonic()
         with self._meter.phase("copy"):
             if replay.send(hot, self._note_sent):
+                self._context.addresses.check_sent()
                 self.replay, self.method = replay, "replay"
                 self._restore_point_seconds = time.monotonic() - started
 

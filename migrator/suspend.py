@@ -11,6 +11,7 @@ from crane.apps.session import Extent
 from crane.base import paths
 from crane.base.errors import CraneError
 from crane.migrator import faults
+from crane.migrator.compat.addresses import check_suspend
 from crane.migrator.compat.fit import Fit, Origin
 from crane.migrator.context import MigrationContext, migration_context
 from crane.migrator.memory.copy import (
@@ -86,6 +87,7 @@ def suspend(
             meter.update(waiting_for="")
             faults.reach("paused")
             _check_way_back(context)
+            check_suspend(context.records, source)
             sizes = context.records.allocations()
             with SnapshotWriter(path, Manifest(name, token, sizes)) as snapshot:
                 _copy(from_worker(source, all_pieces(sizes)), FileSink(snapshot), sizes, meter)
@@ -154,6 +156,7 @@ def resume(
             faults.reach("paused")
             context.records.refresh()
             replica.apply(context.records.take_changes(), clear_above=0)
+            context.addresses.check_sent()
             faults.reach("copied")
             context.commit(pause)
         faults.reach("committed")

@@ -84,6 +84,7 @@ static void session_start(void)
     app.eager = !shortcut_disabled("eager");
     app.shares_host_memory = !shortcut_disabled("zero-copy");
     app.returns_early = !shortcut_disabled("early");
+    app.coheres_all = shortcut_disabled("coarse-grain");
     app.skips_unchanged =
         !shortcut_disabled("unchanged") && getrandom(&app.hash_seed, sizeof(app.hash_seed), 0) > 0;
     pthread_once(&once, watch_forks);

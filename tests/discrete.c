@@ -5,6 +5,7 @@
  * - no command starts until its queue is flushed;
  * - a buffer of more than ROOM bytes is granted, and fails at each use;
  * - a CL_MEM_USE_HOST_PTR buffer is a copy, which goes back to the host whenever it is read;
+ * - it chooses the addresses of SVM, as any GPU's driver does;
  * - an event's callback runs before its status is brought up to date.
  *
  * DISCRETE_WRAPS names the driver. With DISCRETE_OLD the device is also of OpenCL 1.2, has small
@@ -32,6 +33,7 @@
 #define OLD_WORK_GROUP ((size_t)16)
 #define OLD_CONSTANT_SIZE ((cl_ulong)64 << 10)
 #define MAX_GATES 256
+#define MAX_SVM 256
 
 static cl_icd_dispatch real;
 static clIcdGetPlatformIDsKHR_fn real_platforms;
@@ -166,13 +168,40 @@ static _Atomic(cl_kernel) uses_unbacked;
 static void *cached_host;
 static size_t cached_size;
 
+/* A buffer over SVM is that very memory. Other host memory is taken to have a copy. */
+static _Atomic(void *) svm[MAX_SVM];
+
+static bool replace_svm(void *from, void *to)
+{
+    for (size_t i = 0; i < MAX_SVM; i++) {
+        if (atomic_compare_exchange_strong(&svm[i], &(void *){from}, to))
+            return true;
+    }
+    return false;
+}
+
+static void *allocate_svm(cl_context context, cl_svm_mem_flags flags, size_t size,
+                          cl_uint alignment)
+{
+    void *pointer = real.clSVMAlloc(context, flags, size, alignment);
+    if (!replace_svm(NULL, pointer))
+        abort();
+    return pointer;
+}
+
+static void free_svm(cl_context context, void *pointer)
+{
+    replace_svm(pointer, NULL);
+    real.clSVMFree(context, pointer);
+}
+
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
                             cl_int *status)
 {
     const char *fifo = getenv("DISCRETE_PIN_GATE");
     if (fifo && flags & CL_MEM_ALLOC_HOST_PTR && !access(fifo, F_OK))
         close(open(fifo, O_RDONLY));
-    bool caches = flags & CL_MEM_USE_HOST_PTR;
+    bool caches = flags & CL_MEM_USE_HOST_PTR && !replace_svm(host, host);
     if (caches)
         flags ^= CL_MEM_USE_HOST_PTR | CL_MEM_COPY_HOST_PTR;
     cl_mem buffer = real.clCreateBuffer(context, flags, size, host, status);
@@ -364,6 +393,8 @@ static void patch(cl_icd_dispatch *table)
     table->clSetEventCallback = set_callback;
     table->clGetEventInfo = event_info;
     table->clCreateBuffer = create_buffer;
+    table->clSVMAlloc = allocate_svm;
+    table->clSVMFree = free_svm;
     table->clSetKernelArg = set_argument;
     table->clBuildProgram = build;
     table->clGetDeviceInfo = device_info;

@@ -52,6 +52,7 @@ class Memory:
     root: Root = field(default_factory=Root)
     shape: tuple[int, int] | None = None  # only for images
     is_sub_buffer: bool = False
+    is_svm: bool = False
 
 
 @dataclass(eq=False)
@@ -105,18 +106,20 @@ class Builder:
         (x, width), (y, height) = map(self.span, image.shape)
         return [x, y], [width, height]
 
-    def memory(self, *, image: bool = False, apart_from: Memory | None = None) -> Memory:
+    def memory(
+        self, *, image: bool = False, svm: bool = False, apart_from: Memory | None = None
+    ) -> Memory:
         """An object that commands may use now. One is made if there is none."""
         usable = [
             memory
             for memory in self.memories
-            if bool(memory.shape) == image
+            if (bool(memory.shape), memory.is_svm) == (image, svm)
             and not memory.root.mapped
             and not (apart_from and memory.root is apart_from.root)
         ]
         if usable:
             return self.pick(usable)
-        return self.create_image() if image else self.create_buffer()
+        return self.create_image() if image else self.create_svm() if svm else self.create_buffer()
 
     # The rules
 
@@ -186,6 +189,13 @@ class Builder:
         self.memories.append(buffer)
         return buffer
 
+    def create_svm(self) -> Memory:
+        size = self.pick([1, 3, 40]) * PAGE + WORD * self.number(0, 100)
+        svm = Memory(self.new_name("svm"), size, is_svm=True)
+        self.emit("create_svm", name=svm.name, size=size, seed=self.seed())
+        self.memories.append(svm)
+        return svm
+
     def create_sub_buffer(self) -> None:
         parent = self.memory()
         if parent.is_sub_buffer:
@@ -231,6 +241,9 @@ class Builder:
         self.flush_others()
         if isinstance(victim, Event):
             self.wait_for([victim])
+        # No driver keeps SVM for the commands that use it.
+        if isinstance(victim, Memory) and victim.is_svm and victim.root.last_use:
+            self.wait_for([victim.root.last_use])
         owner.remove(victim)
         self.emit("release", name=victim.name)
 
@@ -295,6 +308,19 @@ class Builder:
         where = {"pattern_size": unit, "offset": start * unit, "size": count * unit}
         self.command("fill", [buffer], target=buffer.name, seed=self.seed(), **where)
 
+    def use_svm(self) -> None:
+        svm, how = self.memory(svm=True), self.pick(["read", "write", "copy", "fill"])
+        other = self.memory(svm=True, apart_from=svm) if how == "copy" else svm
+        start, count = self.span(min(svm.size, other.size) // WORD)
+        where = {"name": svm.name, "offset": start * WORD, "size": count * WORD}
+        more = {
+            "read": {"blocking": self.flip()},
+            "write": {"blocking": self.flip(), "seed": self.seed()},
+            "copy": {"source": other.name},
+            "fill": {"seed": self.seed()},
+        }
+        self.command(f"{how}_svm", [svm, other], **where, **more[how])
+
     def fill_image(self) -> None:
         image = self.memory(image=True)
         origin, region = self.rectangle(image)
@@ -303,7 +329,8 @@ class Builder:
         )
 
     def map(self) -> None:
-        buffer, name, flags = self.memory(), self.new_name("mapping"), self.pick(MAP_FLAGS)
+        buffer = self.memory(svm=self.flip())
+        name, flags = self.new_name("mapping"), self.pick(MAP_FLAGS)
         offset, size = self.span(buffer.size)
         how = {"offset": offset, "size": size, "flags": flags, "blocking": self.flip()}
         event = self.command("map", [buffer], name=name, target=buffer.name, **how)
@@ -330,7 +357,8 @@ class Builder:
         if not self.kernels:
             self.create_kernel()
         kernel = self.pick(self.kernels)
-        target = self.memory(image=kernel.function == "paint")
+        is_image = kernel.function == "paint"
+        target = self.memory(image=is_image, svm=not is_image and self.flip())
         uses = [target]
         if kernel.function != "combine" or self.flip():
             uses.append(self.memory(image=kernel.function == "sample", apart_from=target))
@@ -376,9 +404,11 @@ class Builder:
             self.unmap()
         for memory in self.memories:
             where = {"origin": [0, 0], "region": list(memory.shape)} if memory.shape else {}
-            self.command(
-                "read", [memory], source=memory.name, size=memory.size, blocking=False, **where
-            )
+            how = {"size": memory.size, "blocking": False}
+            if memory.is_svm:
+                self.command("read_svm", [memory], name=memory.name, offset=0, **how)
+            else:
+                self.command("read", [memory], source=memory.name, **how, **where)
         if self.events:
             self.wait_for(self.events)
 
@@ -398,6 +428,7 @@ STEPS = [
     Builder.copy_pixels,
     Builder.fill,
     Builder.fill_image,
+    Builder.use_svm,
     Builder.map,
     Builder.unmap,
     Builder.synchronise,

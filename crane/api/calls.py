@@ -37,6 +37,9 @@ CARRIED = """
     clEnqueueCopyImageToBuffer clEnqueueCopyBufferToImage clEnqueueFillBuffer clEnqueueFillImage
     clEnqueueMigrateMemObjects
 
+    clSVMAlloc clSVMFree clEnqueueSVMFree clEnqueueSVMMemcpy clEnqueueSVMMemFill clEnqueueSVMMap
+    clEnqueueSVMUnmap clEnqueueSVMMigrateMem clSetKernelArgSVMPointer clSetKernelExecInfo
+
     clCreateUserEvent clSetUserEventStatus clRetainEvent clReleaseEvent clWaitForEvents
     clGetEventInfo clGetEventProfilingInfo clSetEventCallback clEnqueueMarker clEnqueueBarrier
     clEnqueueWaitForEvents clEnqueueMarkerWithWaitList clEnqueueBarrierWithWaitList
@@ -65,23 +68,6 @@ _GL_OBJECT = "cl_context, cl_mem_flags, cl_GLuint, cl_int *"
 
 # fmt: off
 ABSENT = {
-    "shared virtual memory": [
-        Absent("clSVMAlloc", "cl_context, cl_svm_mem_flags, size_t, cl_uint", "void *"),
-        Absent("clSVMFree", "cl_context, void *", "void"),
-        Absent("clEnqueueSVMFree",
-               f"cl_command_queue, cl_uint, void **, svm_free_callback, void *, {_EVENTS}"),
-        Absent("clEnqueueSVMMemcpy",
-               f"cl_command_queue, cl_bool, void *, const void *, size_t, {_EVENTS}"),
-        Absent("clEnqueueSVMMemFill",
-               f"cl_command_queue, void *, const void *, size_t, size_t, {_EVENTS}"),
-        Absent("clEnqueueSVMMap",
-               f"cl_command_queue, cl_bool, cl_map_flags, void *, size_t, {_EVENTS}"),
-        Absent("clEnqueueSVMUnmap", f"cl_command_queue, void *, {_EVENTS}"),
-        Absent("clEnqueueSVMMigrateMem", "cl_command_queue, cl_uint, const void **, "
-               f"const size_t *, cl_mem_migration_flags, {_EVENTS}"),
-        Absent("clSetKernelArgSVMPointer", "cl_kernel, cl_uint, const void *"),
-        Absent("clSetKernelExecInfo", "cl_kernel, cl_kernel_exec_info, size_t, const void *"),
-    ],
     "pipes": [
         Absent("clCreatePipe", "cl_context, cl_mem_flags, cl_uint, cl_uint, "
                "const cl_pipe_properties *, cl_int *", "cl_mem"),

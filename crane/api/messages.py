@@ -77,11 +77,16 @@ MESSAGES = [
     # Objects. The message that made a live object is its record.
     # `origin` is the identity of the app's own driver. `accepted` says that a vendor's flags or
     # options are known to be valid, so that another vendor's driver may go without them.
+    # A buffer with an `address` is the app's SVM or USM at that address.
     Message(20, "create_context", EXECUTOR, id=NUMBER, devices=WORDS),
     Message(21, "create_queue", EXECUTOR, id=NUMBER, context=NUMBER, device=NUMBER,
             properties=NUMBER),
     Message(22, "create_buffer", EXECUTOR, id=NUMBER, context=NUMBER, flags=NUMBER, size=NUMBER,
-            host=POINTER, initial=BYTES, accepted=NUMBER, origin=BYTES),
+            host=POINTER, initial=BYTES, accepted=NUMBER, origin=BYTES, address=NUMBER,
+            alignment=NUMBER, reservation=NUMBER),
+    # Replies with where the driver has put such memory, or with zero if the app may choose.
+    Message(29, "reserve_address", EXECUTOR, id=NUMBER, context=NUMBER, size=NUMBER,
+            alignment=NUMBER),
     Message(23, "create_sub_buffer", EXECUTOR, id=NUMBER, parent=NUMBER, offset=NUMBER,
             size=NUMBER),
     Message(24, "create_image", EXECUTOR, id=NUMBER, context=NUMBER, flags=NUMBER, order=NUMBER,
@@ -91,7 +96,7 @@ MESSAGES = [
             addressing=NUMBER, filter=NUMBER),
     Message(26, "build", EXECUTOR, id=NUMBER, context=NUMBER, device=NUMBER, inputs=WORDS,
             recipe=BYTES, driver=BYTES, native=BYTES, compiler=BYTES, accepted=NUMBER,
-            origin=BYTES),
+            origin=BYTES, saves_variables=NUMBER),
     Message(27, "create_function", EXECUTOR, id=NUMBER, build=NUMBER, name=BYTES, arguments=NUMBER),
     Message(28, "release", EXECUTOR, ids=WORDS),
 
@@ -112,7 +117,8 @@ MESSAGES = [
 
     # Commands.
     Command(40, "launch", function=NUMBER, dimensions=NUMBER, has_local=NUMBER, offset=TRIPLE,
-            size=TRIPLE, local=TRIPLE, arguments=WORDS, values=BYTES),
+            size=TRIPLE, local=TRIPLE, arguments=WORDS, values=BYTES,
+            values_have_addresses=NUMBER),
     # The reply may leave out the chunks that are `known`: see crane/wire/chunk_hash.h.
     Command(41, "read", **_TRANSFER, known=WORDS),
     Command(42, "write", **_TRANSFER, bytes=BYTES),
@@ -132,6 +138,8 @@ MESSAGES = [
     Message(55, "completed", SHIM, event=NUMBER, status=STATUS, times=WORDS),
     Message(56, "failed", SHIM, status=STATUS),
     Message(57, "output", SHIM, text=BYTES),
+    # An address that the device does not share with the app has passed between the two.
+    Message(58, "stray_address", SHIM),
 
     # A migrator's view of memory: root allocations as plain bytes, images as packed pixels.
     Message(60, "versions", EXECUTOR),
@@ -145,7 +153,11 @@ MESSAGES = [
             zeros=BYTES),
     Message(111, "note_stored", EXECUTOR, memory=NUMBER, ranges=WORDS, fingerprints=BYTES),
     # If `memory` is BUNDLE, the runs are the ids and sizes of whole small allocations.
-    Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER, frozen=NUMBER),
+    # With `searches`, a set of `whose`, it replies only with whether they hold such an address.
+    Message(63, "fetch", EXECUTOR, memory=NUMBER, runs=WORDS, into=POINTER, frozen=NUMBER,
+            searches=NUMBER),
+    # Replies with the words of a `struct address_counts`.
+    Message(69, "count_addresses", EXECUTOR),
     Message(64, "store", EXECUTOR, memory=NUMBER, runs=WORDS, bytes=BYTES),
     Message(65, "clear", EXECUTOR, memory=NUMBER, offset=NUMBER, size=NUMBER),
     Message(66, "probe_launch", EXECUTOR, context=NUMBER, dimensions=NUMBER, size=TRIPLE,
@@ -177,6 +189,8 @@ MESSAGES = [
     Message(75, "silence", OTHER, location_note=BYTES, control=BYTES),
     Message(76, "lost", OTHER, location_note=BYTES),
     Message(77, "journal_grown", OTHER),
+    # On a connection of its own. The answers add up to the recipe with accessors, if it needs any.
+    Message(78, "add_accessors", OTHER, recipe=BYTES, size=NUMBER),
 
     # The shim's control socket.
     # With `builds`, the devices' answers and each build's device and recipe come before the reply.
@@ -214,6 +228,7 @@ MESSAGES = [
     # with a `following`, and the ids of the objects that it has made. `last` ends the replay.
     # A deadline says when the source will go. The replay can then take its place.
     Message(126, "follow", CONTROL, programs=WORDS, last=NUMBER, drop=NUMBER, deadline_ms=NUMBER),
+    Message(119, "search_host", CONTROL),  # replies with whether its pages hold an SVM address
     Message(128, "recency", CONTROL),  # replies with pairs: a usage's id, and its last launch
     Message(127, "stalls", CONTROL),  # replies with two words: the longest, and the time held back
     Message(124, "keep_waiting", CONTROL),  # no device can take the app for now
@@ -236,6 +251,8 @@ MESSAGES = [
     Message(105, "device_query", OTHER, id=NUMBER, device=NUMBER, param=NUMBER),
     Message(106, "sub_group_query", OTHER, id=NUMBER, function=NUMBER, param=NUMBER, input=BYTES,
             answer=BYTES, implied=NUMBER),
+    # The app has passed an address to this kernel inside a value, where it cannot be translated.
+    Message(107, "address_in_value", OTHER, id=NUMBER, name=BYTES),
 ]
 # fmt: on
 
@@ -255,7 +272,19 @@ ENUMS = {
     "form": ["source", "il", "binary", "link"],
     "stage": ["build", "compile", "load"],
     # What a kernel's parameter is, and what a launch passes for it.
-    "argument": ["unset", "value", "local", "memory", "read_only", "sampler", "image", "unknown"],
+    "argument": [
+        "unset",
+        "value",
+        "local",
+        "memory",
+        "read_only",
+        "sampler",
+        "image",
+        "unknown",
+        "pointer",
+    ],
+    # SVM and USM addresses, as bits: those that the app knows, and the device's where they differ.
+    "whose": ["none", "app", "device", "both"],
     # How fingerprints are taken. The first three use the kernel, and `export` replies with its
     # binary. The others hash on the host, as a CPU device does whatever it is asked.
     "scan_method": ["compile", "binary", "export", "read_back", "in_place"],

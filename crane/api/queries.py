@@ -125,7 +125,7 @@ ABSENT = {
     "DEVICE_BUILT_IN_KERNELS": 1,
     "DEVICE_BUILT_IN_KERNELS_WITH_VERSION": 0,
 }
-"""Features that cannot move: each query's answer is this many zero bytes."""
+"""Each answer is this many zero bytes. A shim that carries SVM then takes that from POINTERS."""
 
 PASSED_EXTENSIONS = [
     "cl_khr_icd", "cl_khr_fp*", "cl_khr_*_atomics", "cl_ext_float_atomics",
@@ -149,18 +149,20 @@ HIDDEN_FEATURES = ["__opencl_c_pipes", "__opencl_c_device_enqueue"]
 # fmt: off
 HIDDEN = [
     ("shared virtual memory", "clSVMAlloc", "DEVICE_SVM_CAPABILITIES", ""),
+    ("fine-grain SVM", "CL_MEM_SVM_FINE_GRAIN_BUFFER", "DEVICE_SVM_CAPABILITIES", "\\2"),
+    ("system SVM", "clSetKernel[AE]*", "DEVICE_SVM_CAPABILITIES", "\\4"),
     ("unified shared memory", "cl*MemAllocINTEL", "DEVICE_EXTENSIONS", "_unified_shared_memory"),
     ("pipes", "clCreatePipe", "DEVICE_MAX_PIPE_ARGS", ""),
     ("device-side queues", "clCreateCommandQueue*", "DEVICE_MAX_ON_DEVICE_QUEUES", ""),
     ("sub-devices", "clCreateSubDevices*", "DEVICE_PARTITION_PROPERTIES", ""),
-    ("native kernels", "clEnqueueNativeKernel", "DEVICE_EXECUTION_CAPABILITIES", "\\3"),
+    ("native kernels", "clEnqueueNativeKernel", "DEVICE_EXECUTION_CAPABILITIES", "\\2"),
     ("built-in kernels", "clCreateProgramWithBuiltInKernels", "DEVICE_BUILT_IN_KERNELS", ""),
     ("command buffers", "clCreateCommandBufferKHR", "DEVICE_EXTENSIONS", "cl_khr_command_buffer"),
     ("sharing with GL", "clCreateFromGL*", "DEVICE_EXTENSIONS", "cl_khr_gl_sharing"),
     ("sharing with EGL", "clCreateFromEGLImageKHR", "DEVICE_EXTENSIONS", "cl_khr_egl_image"),
 ]
 """A feature, the functions that ask for it, and the query that shows whether a driver has it: the
-answer contains the last field, or if that is empty, is not all zeros."""
+answer has the last field's text, or its one byte's bit. With neither, it is not all zeros."""
 # fmt: on
 
 OWN_KEYS = {
@@ -183,6 +185,8 @@ OWN_KEYS = {
     "BUFFER_LIMITS": 0xC030,  # without Intel's flag, and with it: zero if the flag is refused
     "WORK_GROUP_LIMITS": 0xC031,  # without reqd_work_group_size, and with it
     "HIDDEN": 0xC040,  # the names of those features that the driver has, a line each
+    # Five words: the capabilities of SVM, and of host, device and both kinds of shared USM.
+    "POINTERS": 0xC041,
     "IMAGE_FORMATS": 0xC100,  # plus 8 for each kind of access, plus the image type's low bits
 }
 """Answers of Crane's own. An answer's key is its query's code, plus an index times 2**32."""

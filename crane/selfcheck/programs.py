@@ -3,8 +3,8 @@
 # A run that is short of time takes them in this order, so the most telling come first.
 FINITE = """
     sub_buffers buffers images mappings user_events host_ptr kernel_args large_transfers printf
-    binary_cache callbacks out_of_order link threads profiling rect nonblocking samplers
-    image_copies image_mappings image_formats image_over_buffer flags launches markers
+    binary_cache callbacks out_of_order link threads svm usm variables profiling rect nonblocking
+    samplers image_copies image_mappings image_formats image_over_buffer flags launches markers
     failed_events old_events destructors lifetimes rebuild build_log includes kernel_clones
     arg_info queries deprecated fork exit_handlers processes spirv wait_for_events
 """.split()  # noqa: SIM905

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from crane.api.messages import LIMITS
 from crane.apps.location import Notice
 from crane.base.errors import CraneError
 from crane.base.log import say
@@ -92,10 +93,14 @@ def main() -> None:
     connection = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with suppress(OSError):
-        request = Message.decode(unix.receive_packet(connection, 1 << 20))
+        request = Message.decode(unix.receive_packet(connection, LIMITS["max_packet"]))
         try:
             if request.op == "enrol":
                 _keep(connection, request)
+            elif request.op == "add_accessors":
+                from crane.migrator.compat import accessors
+
+                connection.sendall(accessors.answer(request))
             elif request.op == "silence":
                 from crane.supervisor.silence import investigate
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 
+from crane.api.messages import LIMITS
 from crane.apps.interfaces import SupervisorInterface
 from crane.apps.location import LaunchConfig, Location, Route
 from crane.base import paths
@@ -92,10 +93,17 @@ class Service:
 
     def _answer(self, connection: socket.socket, request: Message | None) -> None:
         try:
-            request = request or Message.decode(unix.receive_packet(connection, 1 << 20))
+            request = request or Message.decode(
+                unix.receive_packet(connection, LIMITS["max_packet"])
+            )
             if request.op == "enrol":
                 check_version(request.version, "its shim")
                 self._enrol(connection, request)
+                return
+            if request.op == "add_accessors":
+                from crane.migrator.compat import accessors
+
+                connection.sendall(accessors.answer(request))
                 return
             requests = Requests(self._supervisor, self)
             reply = rpc.answer(SupervisorInterface, requests, lambda: unpack(request.request))

@@ -16,13 +16,15 @@ _SLOW_SECONDS = 0.05
 
 
 def _has_variables(build: Message, device: Device) -> bool:
+    if build.saves_variables:
+        return False
     name = hashlib.sha256(device.raw("DRIVER_IDENTITY") + build.recipe).hexdigest()
-    if (known := cache.recall("variables", name)) is not None:
+    if (known := cache.recall("unsaved-variables", name)) is not None:
         return bool(known)
     started = time.thread_time()
-    found = programs.has_variables(build, device)
+    found = programs.has_unsaved_variables(build, device)
     if time.thread_time() - started > _SLOW_SECONDS:
-        cache.remember("variables", name, found)
+        cache.remember("unsaved-variables", name, found)
     return found
 
 

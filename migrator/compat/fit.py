@@ -59,14 +59,15 @@ class Origin(Enum):
     WORKER = auto()
     SNAPSHOT = auto()
     RESTORE_POINT = auto()
-    """None is taken while a program has variables, so the replay sets those from the start."""
+    """None is taken while a program has unsaved variables, so the replay sets those itself."""
 
 
 def _describe(record: Message) -> str:
     if record.op == "create_image":
         return f"an image of {' x '.join(map(str, record.extent))} pixels"
     if record.op == "create_buffer":
-        return f"a buffer of {format_size(record.size)}"
+        kind = "an SVM or USM allocation" if record.address else "a buffer"
+        return f"{kind} of {format_size(record.size)}"
     return f"a {record.op.removeprefix('create_').replace('_', '-')}"
 
 
@@ -139,6 +140,8 @@ class Fit:
         for record in made:
             if record.op == "build":
                 self._check_build(record)
+            elif record.op == "create_buffer" and record.address:
+                self._check_pointers(record)
             elif record.op == "create_sub_buffer":
                 self._check_alignment(record)
             elif record.op == "create_image":
@@ -149,6 +152,13 @@ class Fit:
                 self._check_query(record)
         if any(map(allocation_size, made)):
             self._check_total_memory()
+
+    def _check_pointers(self, record: Message) -> None:
+        if not all(device.number("POINTERS") for device in self._devices_of(record)):
+            raise BeyondLimit(
+                f"it holds {_describe(record)}, and this device, or its host's Crane, has no "
+                "shared virtual memory."
+            )
 
     def _check_allocation(self, record: Message) -> None:
         if allocation_size(record) > (largest := self._most(record, "MAX_MEM_ALLOC_SIZE")):
@@ -218,11 +228,13 @@ class Fit:
         device = self._device(build.device)
         if self._origin == Origin.WORKER:
             programs.check_state_is_readable(build, self._seen[build.device])
-        elif self._origin == Origin.SNAPSHOT and programs.has_variables(
+        elif self._origin == Origin.SNAPSHOT and programs.has_unsaved_variables(
             build, self._seen[build.device]
         ):
             # The first release did not look into binaries. A refusal now would lose the whole job.
             say("warning: an older Crane did not save this app's program-scope variables.")
+        if build.saves_variables and not device.number("DEVICE_MAX_GLOBAL_VARIABLE_SIZE"):
+            raise BeyondLimit("a program has program-scope variables, and this device has none.")
         for form, recipe in programs.ingredients(build.recipe):
             # Some drivers end the process on another's binary, so it is not even tried.
             if form == "binary" and recipe.driver != device.raw("DRIVER_IDENTITY"):
@@ -264,6 +276,11 @@ class Fit:
             raise self._build_failure(record, reply)
         if record.op == "create_buffer":
             self._check_allocation(record)
+        if record.op == "create_buffer" and record.address:
+            raise DoesNotFit(
+                f"it holds {_describe(record)} at {record.address:#x}, and that address is taken "
+                "at the destination. Try again."
+            )
         if record.op == "create_image":
             raise BeyondLimit(
                 f"it holds {_describe(record)} {'over other memory, ' if record.parent else ''}in "

@@ -24,22 +24,36 @@ def _default_language(device: Device) -> str:
     return "-cl-std=CL3.0 " if device.is_pocl and major.isdecimal() and int(major) >= 6 else ""
 
 
-def _variables_in(form: str, recipe: Message, device: Device) -> list[str]:
+def variables_in_module(form: str, recipe: Message) -> list[str]:
     if form == "binary":
         return program_scan.program_variables_in_binary(recipe.text)
-    if form == "il":
-        return program_scan.program_variables_in_il(recipe.text)
+    return program_scan.program_variables_in_il(recipe.text)
+
+
+def _variables_in(form: str, recipe: Message, device: Device) -> list[str]:
+    """Those that are the reason why none could be saved come first."""
+    if form != "source":
+        return variables_in_module(form, recipe)
     options = recipe.options.decode(errors="replace")
     options = options if "-cl-std" in options else _default_language(device) + options
-    return program_scan.program_variables_in_source(recipe.text, options)
+    names = program_scan.program_variables_in_source(recipe.text, options)
+    return names and program_scan.unreachable_variables_in_source(recipe.text, options) + names
 
 
-def has_variables(build: Message, device: Device) -> bool:
-    return any(_variables_in(*each, device) for each in ingredients(build.recipe))
+def _with_unsaved_state(build: Message) -> Iterator[tuple[str, Message]]:
+    """An object or a library never runs, and so has no state."""
+    (recipe,) = decode_all(build.recipe)
+    runs = member_name("stage", recipe.stage) != "compile"
+    if runs and b"-create-library" not in recipe.options and not build.saves_variables:
+        yield from ingredients(build.recipe)
+
+
+def has_unsaved_variables(build: Message, device: Device) -> bool:
+    return any(_variables_in(*each, device) for each in _with_unsaved_state(build))
 
 
 def check_state_is_readable(build: Message, device: Device) -> None:
-    for form, recipe in ingredients(build.recipe):
+    for form, recipe in _with_unsaved_state(build):
         variables = _variables_in(form, recipe, device)
         if form == "binary" and variables == [program_scan.UNREADABLE]:
             raise DoesNotFit(
@@ -48,8 +62,9 @@ def check_state_is_readable(build: Message, device: Device) -> None:
             )
         if variables:
             raise DoesNotFit(
-                f'a program has the program-scope variable "{printable(variables[0])}", whose '
-                "value no OpenCL call can read. Keep it in a buffer, or declare it constant."
+                f'a program has the program-scope variable "{printable(variables[0])}", which '
+                "Crane cannot save. Keep it in a buffer, or declare it outside any function, with "
+                "no pointer in it, in OpenCL C source for a device that has such variables."
             )
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from crane.apps.control import Refusal, Status
 from crane.base import paths
-from crane.base.errors import CraneError
+from crane.base.errors import CraneError, DoesNotFit
 from crane.migrator import faults
+from crane.migrator.compat.addresses import Counts, has_allocations
 from crane.migrator.memory.baselines import differing
 from crane.migrator.memory.chunks import Ranges, extend
 from crane.migrator.memory.copy import FileSink, copy, from_worker, pieces_of
@@ -110,10 +111,13 @@ class Capture:
         self._thaw([id for id in marked.frozen if id not in live])
         sizes = {id: allocation_size(live[id]) for id in marked.frozen if id in live}
         path = Path(paths.state(), f"{name}.restore-point")
+        strays = self._count_strays()
         with SnapshotWriter(path, Manifest(name, os.urandom(TOKEN_SIZE), sizes)) as snapshot:
             for group in _groups(sizes):
                 self._save_group({id: sizes[id] for id in group}, FileSink(snapshot))
                 self._thaw(group)
+            if self._count_strays() > strays:
+                raise DoesNotFit("its memory holds an SVM or USM address that only its device has.")
             newest = snapshot.commit_unnamed()
         in_use = set().union(*(contents.files for contents in self._allocations.values()))
         if self._file not in in_use:
@@ -130,6 +134,9 @@ class Capture:
             self._changed,
             self._file,
         )
+
+    def _count_strays(self) -> int:
+        return Counts.at(self._source.session).strays if has_allocations(self._records) else 0
 
     def _thaw(self, memories: list[int]) -> None:
         if memories and self._source.session.call(Message("thaw", ids=memories)).status:

@@ -62,6 +62,7 @@ def recover(
         with meter.phase("copy"):
             faults.reach("loading")
             size = load(point, standby.loaded if standby else 0, context.records, replica, session)
+            context.addresses.check_sent()
         with meter.phase("commit"):
             faults.reach("replaying")
             # The shim reads no renewals during a replay, and watches the worker itself.

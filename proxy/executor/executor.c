@@ -4,6 +4,7 @@
 #include "proxy/executor/cl/event.h"
 #include "proxy/executor/cl/output.h"
 #include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/cl/transfer.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/device.h"
@@ -148,6 +149,8 @@ struct job *run_adopt(struct client *client, const struct message *message)
         executor->sweep_wanted = false;
     }
     send_answer(client, message->tag, CRANE_FREEZES, text_bytes("1"));
+    if (!status && device_has_svm(executor->selected[0]))
+        send_answer(client, message->tag, CRANE_POINTERS, text_bytes("1"));
     const char *name = status ? NULL : executor->selected[0]->name;
     send_reply(client, message->tag,
                (struct reply_fields){status, executor->memory_limit, text_bytes(name)});

@@ -10,6 +10,7 @@ from crane.base import paths
 from crane.base.errors import CraneError
 from crane.base.log import say
 from crane.migrator import faults
+from crane.migrator.compat.addresses import check_spill
 from crane.migrator.driver_errors import driver_failure
 from crane.migrator.memory.copy import (
     FileSink,
@@ -65,6 +66,7 @@ class Spill:
             if state.abandoned or (gives_way and state.memory_wanted):
                 raise _Wanted
 
+        check_spill(self._executor, sizes)
         source = from_worker(self._executor, all_pieces(sizes))
         if store == Store.MEMORY:
             copy(source, memory := _HostMemory(), copied)

@@ -1,18 +1,22 @@
 #include "shim/cl/build.h"
 
+#include "shim/cl/accessors.h"
 #include "shim/cl/binary.h"
 #include "shim/cl/envelope.h"
 #include "shim/cl/function.h"
 #include "shim/cl/includes/includes.h"
 #include "shim/cl/kernel.h"
 #include "shim/queue/callback.h"
+#include "shim/queue/variables.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/journal.h"
 
 typedef void(CL_CALLBACK *notify_fn)(cl_program, void *);
 
 static void destroy_build(struct object *object)
 {
     struct build *build = (struct build *)object;
+    variables_forget(object);
     free_functions(build);
     free(build->options);
     buffer_free(&build->recipe);
@@ -51,23 +55,36 @@ void compiler_leave(void)
     app.building--;
 }
 
+/* A move may have come in between, which is when the macros are learnt. */
+cl_int build_ask(struct build_fields fields, struct request *request)
+{
+    fields.compiler = answers_get(&app.capabilities, answer_key(CRANE_COMPILER, fields.device));
+    fields.origin =
+        answers_get(&app.capabilities, answer_key(CRANE_DRIVER_IDENTITY, fields.device));
+    return ask_for(&(struct message){OP_BUILD, .build = fields}, request);
+}
+
 cl_int build_run(struct build *build, struct build_fields fields)
 {
     fields.id = build->object.id;
     fields.context = build->object.parent->id;
     fields.device = build->device->index;
     fields.recipe = buffer_bytes(&build->recipe);
-    struct message record = {OP_BUILD, .build = fields}, message = record;
+    struct request request = {.answers = &build->answers};
     compiler_enter();
-    /* The wait may have let a move through, which is when the macros are learnt. */
-    message.build.compiler =
-        answers_get(&app.capabilities, answer_key(CRANE_COMPILER, fields.device));
-    message.build.origin =
-        answers_get(&app.capabilities, answer_key(CRANE_DRIVER_IDENTITY, fields.device));
-    cl_int status = ask_for(&message, &(struct request){.answers = &build->answers});
+    cl_int status = build_ask(fields, &request);
+    if (!status) {
+        if (accessors_append(build, &fields))
+            journal_skip(request.tag);
+        /* A binary may bring accessors to a driver whose kernels each have their own variables. */
+        build->saves_variables = build_has_accessors(build) &&
+                                 device_number(build->device, CL_DEVICE_MAX_GLOBAL_VARIABLE_SIZE);
+        fields.saves_variables = build->saves_variables;
+        status = object_record(&build->object, &(struct message){OP_BUILD, .build = fields});
+    }
+    if (!status && build_has_accessors(build))
+        status = accessors_attach(build);
     compiler_leave();
-    if (!status)
-        status = object_record(&build->object, &record);
     if (!status) {
         build->status = CL_BUILD_SUCCESS;
         build->binary_type = (cl_uint)answers_number(&build->answers, CL_PROGRAM_BINARY_TYPE);
@@ -84,7 +101,8 @@ void list_builds(struct buffer *packets)
             continue;
         struct build_fields fields = {.id = build->object.id,
                                       .device = build->device->index,
-                                      .recipe = buffer_bytes(&build->recipe)};
+                                      .recipe = buffer_bytes(&build->recipe),
+                                      .saves_variables = build->saves_variables};
         packet_encode(packets, &(struct message){OP_BUILD, .build = fields}, NULL);
         list_for_each (struct function, function, &build->functions) {
             struct create_function_fields named = {function->record->id, fields.id,

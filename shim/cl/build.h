@@ -12,3 +12,6 @@ void list_builds(struct buffer *packets);
 /* Brackets anything that waits for a compiler, which a pause must not. */
 void compiler_enter(void);
 void compiler_leave(void);
+struct request;
+/* Only the request, with the compiler that the app knows. */
+cl_int build_ask(struct build_fields fields, struct request *request);

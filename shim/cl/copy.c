@@ -1,5 +1,4 @@
-/* Commands that work on memory within the device: copies, fills and placement hints. */
-#include "shim/cl/memory.h"
+#include "shim/cl/copy.h"
 
 /* One side of a copy. For a buffer the box is in bytes, and has been checked. */
 struct side {
@@ -9,7 +8,7 @@ struct side {
 
 static cl_mem storage_of(cl_mem memory)
 {
-    return memory->parent && !is_image(memory) ? memory->parent : memory;
+    return is_image(memory) ? memory : memory->root;
 }
 
 static bool boxes_overlap(const size_t *a, const size_t *b, const size_t *region)
@@ -81,25 +80,32 @@ static cl_int check_buffer_copy(struct side *source, struct side *target)
     return rects_overlap(source, target) ? CL_MEM_COPY_OVERLAP : CL_SUCCESS;
 }
 
-cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem source, cl_mem target,
-                           size_t source_offset, size_t target_offset, size_t size,
-                           cl_uint wait_count, const cl_event *waits, cl_event *event)
+cl_int copy_range(struct command *command, cl_mem source, cl_mem target, size_t source_offset,
+                  size_t target_offset, size_t size)
 {
-    API_CALL();
     const size_t from[3] = {source_offset}, to[3] = {target_offset}, region[3] = {size, 1, 1};
-    struct command command;
-    cl_int status =
-        command_begin(&command, queue, CL_COMMAND_COPY_BUFFER, wait_count, waits, event);
-    status = begin_copy(&command, status, source, false, target, false);
+    cl_int status = begin_copy(command, CL_SUCCESS, source, false, target, false);
     if (status)
         return status;
     cl_int problem = check_buffer_copy(&(struct side){source, {from, region}},
                                        &(struct side){target, {to, region}});
     if (problem == CL_MEM_COPY_OVERLAP)
-        command.suspect = problem;
+        command->suspect = problem;
     else if (problem && size)
         return problem;
-    return submit_copy(&command, from, to, region);
+    return submit_copy(command, from, to, region);
+}
+
+cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem source, cl_mem target,
+                           size_t source_offset, size_t target_offset, size_t size,
+                           cl_uint wait_count, const cl_event *waits, cl_event *event)
+{
+    API_CALL();
+    struct command command;
+    cl_int status =
+        command_begin(&command, queue, CL_COMMAND_COPY_BUFFER, wait_count, waits, event);
+    return status ? status
+                  : copy_range(&command, source, target, source_offset, target_offset, size);
 }
 
 cl_int clEnqueueCopyBufferRect(cl_command_queue queue, cl_mem source, cl_mem target,
@@ -208,6 +214,16 @@ static cl_int submit_fill(struct command *command, cl_mem memory, struct bytes p
     return command_submit(command);
 }
 
+cl_int fill_range(struct command *command, cl_mem buffer, struct bytes pattern, size_t offset,
+                  size_t size)
+{
+    cl_int status = check_operand(command, buffer, false);
+    if (status || !pattern.size || pattern.size > sizeof(cl_ulong16) ||
+        pattern.size & (pattern.size - 1) || (offset | size) % pattern.size)
+        return status ? status : CL_INVALID_VALUE;
+    return submit_fill(command, buffer, pattern, (size_t[3]){offset}, (size_t[3]){size, 1, 1});
+}
+
 cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern,
                            size_t pattern_size, size_t offset, size_t size, cl_uint wait_count,
                            const cl_event *waits, cl_event *event)
@@ -216,13 +232,9 @@ cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pa
     struct command command;
     cl_int status =
         command_begin(&command, queue, CL_COMMAND_FILL_BUFFER, wait_count, waits, event);
-    if (!status)
-        status = check_operand(&command, buffer, false);
-    if (status || !pattern_size || pattern_size > sizeof(cl_ulong16) ||
-        pattern_size & (pattern_size - 1) || (offset | size) % pattern_size)
-        return status ? status : CL_INVALID_VALUE;
-    return submit_fill(&command, buffer, (struct bytes){pattern, pattern_size}, (size_t[3]){offset},
-                       (size_t[3]){size, 1, 1});
+    return status
+               ? status
+               : fill_range(&command, buffer, (struct bytes){pattern, pattern_size}, offset, size);
 }
 
 cl_int clEnqueueFillImage(cl_command_queue queue, cl_mem image, const void *color,

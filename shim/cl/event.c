@@ -1,5 +1,6 @@
 #include "shim/cl/context.h"
 #include "shim/queue/callback.h"
+#include "shim/queue/coherence.h"
 #include "shim/queue/command.h"
 #include "shim/queue/early.h"
 #include "shim/queue/hold.h"
@@ -31,7 +32,7 @@ static void poll_again(cl_event event)
 }
 
 /* Only the first look costs a round trip. */
-static void refresh(cl_event event)
+static void update_status(cl_event event)
 {
     early_settle(event);
     if (!event->sent || event_has_ended(event))
@@ -47,6 +48,13 @@ static void refresh(cl_event event)
     ask_for(&(struct message){OP_WATCH, .watch = {event->object.id}}, &request);
     if (request.value > CL_COMPLETE && !event_has_ended(event))
         event_set_status(event, (cl_int)MIN(request.value, (uint64_t)event->status));
+}
+
+static void refresh(cl_event event)
+{
+    update_status(event);
+    if (event->queue && event_has_ended(event))
+        coherence_pull();
 }
 
 cl_int clWaitForEvents(cl_uint count, const cl_event *events)
@@ -69,9 +77,9 @@ cl_int clWaitForEvents(cl_uint count, const cl_event *events)
     cl_int status = are_early ? CL_SUCCESS : wait_for_events(count, events),
            late = take_late_error();
     for (cl_uint i = 0; i < count; i++) {
-        if (events[i]->queue)
-            queue_await_callbacks(events[i]->queue);
-        else
+        cl_int later = events[i]->queue ? queue_publish(events[i]->queue) : CL_SUCCESS;
+        late = late ? late : later;
+        if (!events[i]->queue)
             await_callbacks(events[i]);
     }
     for (cl_uint i = 0; i < count; i++)
@@ -125,20 +133,11 @@ cl_int clSetEventCallback(cl_event event, cl_int status,
         return CL_INVALID_EVENT;
     if (!notify || status < CL_COMPLETE || status > CL_SUBMITTED)
         return CL_INVALID_VALUE;
-    early_settle(event);
     struct callback *callback = callback_new(notify, event, user_data);
     if (!callback)
         return CL_OUT_OF_HOST_MEMORY;
-    callback->of_event = true;
     callback->status = status;
-    if (event->status <= status) {
-        callback->status = event->status < 0 ? event->status : status;
-        object_ref(event);
-        list_append(&call.callbacks, &callback->node);
-    } else {
-        list_append(&event->callbacks, &callback->node);
-        event_watch(event);
-    }
+    event_add_callback(event, callback, &call);
     return CL_SUCCESS;
 }
 

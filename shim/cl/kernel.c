@@ -100,6 +100,7 @@ cl_kernel clCloneKernel(cl_kernel original, cl_int *errcode)
     memcpy(clone->signatures, original->signatures, count * sizeof(*clone->signatures));
     clone->unset = original->unset;
     clone->tries_memory = original->tries_memory;
+    clone->values_have_addresses = original->values_have_addresses;
     clone->signature = original->signature;
     buffer_add(&clone->values, buffer_bytes(&original->values));
     return object_hand_over(clone, clone->values.failed ? CL_OUT_OF_HOST_MEMORY : 0, errcode);

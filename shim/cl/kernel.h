@@ -44,7 +44,8 @@ struct _cl_kernel {
     struct function *functions[MAX_DEVICES]; /* by device index */
     struct function *prototype;              /* any of those */
     cl_uint unset;
-    bool tries_memory; /* an argument was untried when it was set */
+    bool tries_memory;          /* an argument was untried when it was set */
+    bool values_have_addresses; /* or have had, of an allocation */
     uint64_t signature;
     struct argument_words *arguments;
     uint64_t *signatures; /* each argument's part in `signature` */

@@ -109,6 +109,37 @@ static cl_int check_setting(const struct function *function, cl_uint index,
     return stream_or_ask(&message, signature);
 }
 
+static void store_setting(cl_kernel kernel, cl_uint index, struct argument_words words,
+                          uint64_t signature)
+{
+    kernel->unset -= kernel->arguments[index].kind == ARGUMENT_UNSET;
+    kernel->arguments[index] = words;
+    kernel->signature ^= kernel->signatures[index] ^ signature;
+    kernel->signatures[index] = signature;
+}
+
+/* It is kept for good, since an app that has done this once will do it again. */
+static void note_address_in_value(cl_kernel kernel)
+{
+    kernel->values_have_addresses = true;
+    if (app.address_in_value)
+        return;
+    struct address_in_value_fields record = {new_id(), text_bytes(kernel->prototype->name)};
+    app.address_in_value =
+        record_new(record.id, &(struct message){OP_ADDRESS_IN_VALUE, .address_in_value = record});
+}
+
+cl_int set_pointer_argument(cl_kernel kernel, cl_uint index, const void *pointer)
+{
+    enum argument parameter = kernel->prototype->kinds[index];
+    if (parameter != ARGUMENT_MEMORY && parameter != ARGUMENT_READ_ONLY &&
+        parameter != ARGUMENT_UNKNOWN)
+        return CL_INVALID_ARG_VALUE;
+    struct argument_words words = {ARGUMENT_POINTER, sizeof(pointer), (uintptr_t)pointer};
+    store_setting(kernel, index, words, hash_mix((uint64_t)index << 8 | ARGUMENT_POINTER, 0));
+    return CL_SUCCESS;
+}
+
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value)
 {
     API_CALL();
@@ -135,11 +166,11 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *
         kernel->values.size += has_room ? 0 : size;
         memcpy(kernel->values.data + setting.words.value, value, size);
     }
-    kernel->unset -= argument->kind == ARGUMENT_UNSET;
+    if (app.allocations.tree && setting.words.kind == ARGUMENT_VALUE &&
+        address_set_search(&app.allocations, (struct bytes){value, size}))
+        note_address_in_value(kernel);
     kernel->tries_memory |= setting.untried;
-    *argument = setting.words;
-    kernel->signature ^= kernel->signatures[index] ^ signature;
-    kernel->signatures[index] = signature;
+    store_setting(kernel, index, setting.words, signature);
     return CL_SUCCESS;
 }
 
@@ -285,13 +316,14 @@ static cl_int launch(struct command *command, cl_kernel kernel, cl_uint dimensio
         .local = {1, 1, 1},
         .arguments = {kernel->arguments, function->argument_count * sizeof(*kernel->arguments)},
         .values = buffer_bytes(&kernel->values),
+        .values_have_addresses = kernel->values_have_addresses,
     };
     for (cl_uint i = 0; i < dimensions; i++) {
         fields->offset[i] = offset ? offset[i] : 0;
         fields->size[i] = size[i];
         fields->local[i] = local ? local[i] : 1;
     }
-    judge_range(command, function, kernel->signature);
+    judge_range(command, function, kernel->signature + kernel->values_have_addresses);
     command->tries_memory = kernel->tries_memory;
     command->label = function->name;
     command->keeps = &function->build->object;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "shim/cl/allocation.h"
 #include "shim/cl/image.h"
 #include "shim/cl/memory.h"
 #include "shim/cl/transfer.h"
@@ -44,6 +45,7 @@ static char *host_memory(cl_mem memory)
 
 void free_mappings(cl_mem memory)
 {
+    memory->root->open_mappings -= mapping_count(memory);
     list_for_each_safe (struct mapping, mapping, &memory->mappings)
         free(mapping);
     unchanged_free(memory);
@@ -59,6 +61,12 @@ cl_uint mapping_count(cl_mem memory)
     return count;
 }
 
+/* Its bytes travel by themselves, so a mapping has nothing to transfer. */
+static bool is_coherent(cl_mem memory)
+{
+    return memory->root->allocation && memory->root->allocation->is_coherent;
+}
+
 /* The host has the newest bytes of such a region, and a read would overwrite them. */
 static bool within_write_mapping(cl_mem memory, const size_t *origin, const size_t *region)
 {
@@ -71,6 +79,61 @@ static bool within_write_mapping(cl_mem memory, const size_t *origin, const size
             return true;
     }
     return false;
+}
+
+bool is_mapped_for_writing(cl_mem buffer, size_t offset, size_t size)
+{
+    return !is_coherent(buffer) &&
+           within_write_mapping(buffer, (size_t[3]){offset}, (size_t[3]){size, 1, 1});
+}
+
+static cl_mem next_memory(size_t *cursor)
+{
+    struct object *object;
+    while ((object = map_next(&app.by_id, cursor)) && object->kind != KIND_MEMORY)
+        continue;
+    return (cl_mem)object;
+}
+
+static bool has_mapping_at(cl_mem buffer, const char *pointer)
+{
+    list_for_each (struct mapping, mapping, &buffer->mappings) {
+        if ((uintptr_t)pointer - (uintptr_t)mapping->host.start < host_box_size(&mapping->host))
+            return true;
+    }
+    return false;
+}
+
+bool is_mapped_at(cl_mem root, const void *pointer)
+{
+    bool is_mapped = has_mapping_at(root, pointer);
+    size_t cursor = 0;
+    for (cl_mem view; !is_mapped && root->open_mappings && (view = next_memory(&cursor));)
+        is_mapped = view->root == root && has_mapping_at(view, pointer);
+    return is_mapped;
+}
+
+static bool holds_address(const char *start, size_t size)
+{
+    size_t skipped = MIN(-(uintptr_t)start % sizeof(uint64_t), size);
+    return address_set_search(&app.allocations, (struct bytes){start + skipped, size - skipped});
+}
+
+/* It leaves out the app's own memory, which an app may free without unmapping it. */
+bool host_holds_address(void)
+{
+    bool found = false;
+    list_for_each (struct allocation, allocation, &app.coherent)
+        found = found || holds_address(allocation->memory->host, allocation->memory->size);
+    size_t cursor = 0;
+    for (cl_mem buffer; !found && (buffer = next_memory(&cursor));) {
+        if (is_image(buffer) || (buffer->host && !buffer->root->allocation))
+            continue;
+        list_for_each (struct mapping, mapping, &buffer->mappings)
+            found |= mapping->flags & MAP_WRITES &&
+                     holds_address(mapping->host.start, mapping->host.row_size);
+    }
+    return found;
 }
 
 static cl_int check_map(cl_mem memory, cl_map_flags flags, const size_t *origin,
@@ -143,13 +206,14 @@ static cl_int write_buffer(struct command *command, cl_mem buffer, const struct 
     return status;
 }
 
-static void *map(struct command *command, cl_mem memory, cl_map_flags flags, const size_t *origin,
+void *map_memory(struct command *command, cl_mem memory, cl_map_flags flags, const size_t *origin,
                  const size_t *region, cl_int *errcode)
 {
     cl_int status = check_map(memory, flags, origin, region);
     if (status)
         return fail(errcode, status);
-    char *start = host_memory(memory);
+    struct allocation *allocation = memory->root->allocation;
+    char *start = !allocation || allocation_open(allocation) ? host_memory(memory) : NULL;
     struct mapping *mapping = start ? malloc(sizeof(*mapping)) : NULL;
     if (!mapping)
         return fail(errcode, CL_MAP_FAILURE);
@@ -163,7 +227,8 @@ static void *map(struct command *command, cl_mem memory, cl_map_flags flags, con
     };
     memcpy(mapping->origin, origin, sizeof(mapping->origin));
     memcpy(mapping->region, region, sizeof(mapping->region));
-    bool reads = host_box_size(&mapping->host) && flags != CL_MAP_WRITE_INVALIDATE_REGION &&
+    bool reads = host_box_size(&mapping->host) && !is_coherent(memory) &&
+                 flags != CL_MAP_WRITE_INVALIDATE_REGION &&
                  !within_write_mapping(memory, origin, region);
     status = reads && !is_image(memory) ? read_buffer(command, memory, mapping)
                                         : submit(command, memory, mapping, OP_READ, reads);
@@ -172,6 +237,7 @@ static void *map(struct command *command, cl_mem memory, cl_map_flags flags, con
         return fail(errcode, status);
     }
     list_append(&memory->mappings, &mapping->node);
+    memory->root->open_mappings++;
     return succeed(errcode, start);
 }
 
@@ -187,7 +253,8 @@ void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking
     if (status)
         return fail(errcode, status);
     command.blocking = blocking;
-    return map(&command, buffer, flags, (size_t[3]){offset}, (size_t[3]){size, 1, 1}, errcode);
+    return map_memory(&command, buffer, flags, (size_t[3]){offset}, (size_t[3]){size, 1, 1},
+                      errcode);
 }
 
 void *clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, cl_map_flags flags,
@@ -206,7 +273,7 @@ void *clEnqueueMapImage(cl_command_queue queue, cl_mem image, cl_bool blocking, 
     if (slice_pitch)
         *slice_pitch = image_slice_pitch(image);
     command.blocking = blocking;
-    return map(&command, image, flags, origin, region, errcode);
+    return map_memory(&command, image, flags, origin, region, errcode);
 }
 
 /* Of several mappings at one address, one that was written goes last: it may still be in use. */
@@ -220,6 +287,27 @@ static struct mapping *find_mapping(cl_mem memory, const void *start)
     return found;
 }
 
+cl_int unmap_memory(struct command *command, cl_mem memory, const void *start)
+{
+    struct mapping *mapping = find_mapping(memory, start);
+    if (!mapping)
+        return CL_INVALID_VALUE;
+    list_remove(&memory->mappings, &mapping->node);
+    bool writes = mapping->flags & MAP_WRITES && !is_coherent(memory);
+    cl_int status = writes && !is_image(memory)
+                        ? write_buffer(command, memory, mapping)
+                        : submit(command, memory, mapping, OP_WRITE, writes);
+    if (status) {
+        list_append(&memory->mappings, &mapping->node);
+        return status;
+    }
+    memory->root->open_mappings--;
+    if (memory->root->allocation)
+        memory->root->allocation->unmapped = app.last_id;
+    free(mapping);
+    return CL_SUCCESS;
+}
+
 cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem memory, void *start,
                                cl_uint wait_count, const cl_event *waits, cl_event *event)
 {
@@ -230,17 +318,5 @@ cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem memory, void *star
     if (!status)
         status =
             check_operand(&command, memory, object_is(memory, KIND_MEMORY) && is_image(memory));
-    struct mapping *mapping = status ? NULL : find_mapping(memory, start);
-    if (!mapping)
-        return status ? status : CL_INVALID_VALUE;
-
-    list_remove(&memory->mappings, &mapping->node);
-    bool writes = mapping->flags & MAP_WRITES;
-    status = writes && !is_image(memory) ? write_buffer(&command, memory, mapping)
-                                         : submit(&command, memory, mapping, OP_WRITE, writes);
-    if (status)
-        list_append(&memory->mappings, &mapping->node);
-    else
-        free(mapping);
-    return status;
+    return status ? status : unmap_memory(&command, memory, start);
 }

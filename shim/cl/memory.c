@@ -1,5 +1,6 @@
 #include "shim/cl/memory.h"
 
+#include "shim/cl/allocation.h"
 #include "shim/cl/mapping.h"
 #include "shim/queue/callback.h"
 #include "shim/queue/command.h"
@@ -50,11 +51,15 @@ cl_int check_memory_flags(cl_mem_flags *flags, const void *host, cl_mem parent)
 static void destroy_memory(struct object *object)
 {
     cl_mem memory = (cl_mem)object;
-    /* A destructor callback lets the app free its host memory, which commands may still use. */
-    if (memory->destructors.first && !memory->outlasted) {
+    /*
+     * A destructor callback lets the app free its host memory, which commands may still use. Nor
+     * does a driver keep SVM for the kernels that use it.
+     */
+    if ((memory->destructors.first || memory->allocation) && !memory->outlasted) {
         memory->outlasted = true;
         list_for_each (struct _cl_command_queue, queue, &app.queues) {
-            if (queue->context == memory->context && !queue_seems_idle(queue))
+            bool is_done = memory->allocation ? queue_is_idle(queue) : queue_seems_idle(queue);
+            if (queue->context == memory->context && !is_done)
                 queue_outlast(queue, object);
         }
         if (object->references)
@@ -62,6 +67,8 @@ static void destroy_memory(struct object *object)
     }
     schedule_destructors(&memory->destructors);
     free_mappings(memory);
+    if (memory->allocation)
+        allocation_destroy(memory->allocation);
     if (!memory->parent)
         app.device_bytes -= memory->size;
 }
@@ -101,8 +108,9 @@ cl_int memory_leave_undefined(cl_mem memory)
 }
 
 /* The executor enforces this too, but a streamed call would hear of that late. */
-static bool over_memory_limit(struct connection *connection)
+bool is_over_memory_limit(void)
 {
+    struct connection *connection = app.connection;
     if (!connection->memory_limit || app.device_bytes <= connection->memory_limit)
         return false;
     if (!connection->limit_reported)
@@ -139,7 +147,7 @@ static cl_int allocate_buffer(cl_mem buffer, void *host)
 {
     const struct device_list *devices = &buffer->context->devices;
     bool oversize = buffer->size > device_list_most(devices, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-    if (over_memory_limit(app.connection))
+    if (is_over_memory_limit())
         return oversize ? CL_INVALID_BUFFER_SIZE : CL_MEM_OBJECT_ALLOCATION_FAILURE;
     struct message record = {
         OP_CREATE_BUFFER,
@@ -168,6 +176,40 @@ static cl_int allocate_buffer(cl_mem buffer, void *host)
     return memory_initialise(buffer, &contents);
 }
 
+cl_mem own_buffer_new(cl_context context, size_t size, cl_int *status)
+{
+    cl_mem buffer = memory_new(context, NULL, CL_MEM_READ_WRITE, size, NULL);
+    *status = buffer ? allocate_buffer(buffer, NULL) : CL_OUT_OF_HOST_MEMORY;
+    if (*status)
+        object_unref(buffer);
+    return *status ? NULL : buffer;
+}
+
+/* To the executor it is a sub-buffer of the root, even if the app has made it of another view. */
+static cl_mem create_view(cl_mem parent, cl_mem_flags flags, size_t origin, size_t size,
+                          cl_int *errcode)
+{
+    cl_mem buffer = memory_new(parent->context, parent, flags, size,
+                               parent->host ? parent->host + origin : NULL);
+    if (!buffer)
+        return fail(errcode, CL_OUT_OF_HOST_MEMORY);
+    size_t offset = buffer->offset = parent->offset + origin;
+    struct message message = {
+        OP_CREATE_SUB_BUFFER,
+        .create_sub_buffer = {buffer->object.id, parent->root->object.id, offset, size},
+    };
+    /* The driver judges the alignment. After a move it may not be the one that the app knows. */
+    cl_int status = stream_or_ask(&message, hash_mix(OP_CREATE_SUB_BUFFER, offset & -offset));
+    return object_hand_over(buffer, status ? status : object_record(&buffer->object, &message),
+                            errcode);
+}
+
+/* The app never sees an allocation as a memory object. */
+static cl_mem visible_parent(cl_mem memory)
+{
+    return memory->parent && !memory->parent->allocation ? memory->parent : NULL;
+}
+
 static cl_mem create_buffer(cl_context context, const cl_mem_properties *properties,
                             cl_mem_flags flags, size_t size, void *host, cl_int *errcode)
 {
@@ -183,6 +225,11 @@ static cl_mem create_buffer(cl_context context, const cl_mem_properties *propert
         status = size ? check_buffer_limits(context, flags, size) : CL_INVALID_BUFFER_SIZE;
     if (status)
         return fail(errcode, status);
+    size_t origin;
+    cl_mem svm = flags & CL_MEM_USE_HOST_PTR ? allocation_find(context, host, &origin) : NULL;
+    if (svm)
+        return size <= svm->size - origin ? create_view(svm, flags, origin, size, errcode)
+                                          : fail(errcode, CL_INVALID_BUFFER_SIZE);
     cl_mem buffer = memory_new(context, NULL, flags, size, host);
     if (!buffer)
         return fail(errcode, CL_OUT_OF_HOST_MEMORY);
@@ -230,30 +277,15 @@ cl_mem clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_typ
 {
     API_CALL();
     const cl_buffer_region *region = info;
-    if (!object_is(parent, KIND_MEMORY) || is_image(parent) || parent->parent)
+    if (!object_is(parent, KIND_MEMORY) || is_image(parent) || visible_parent(parent))
         return fail(errcode, CL_INVALID_MEM_OBJECT);
     if (type != CL_BUFFER_CREATE_TYPE_REGION || !region)
         return fail(errcode, CL_INVALID_VALUE);
     cl_int status = check_memory_flags(&flags, NULL, parent);
     if (!status)
         status = check_sub_buffer(parent, region);
-    if (status)
-        return fail(errcode, status);
-
-    cl_mem buffer = memory_new(parent->context, parent, flags, region->size,
-                               parent->host ? parent->host + region->origin : NULL);
-    if (!buffer)
-        return fail(errcode, CL_OUT_OF_HOST_MEMORY);
-    buffer->offset = region->origin;
-    struct message message = {
-        OP_CREATE_SUB_BUFFER,
-        .create_sub_buffer = {buffer->object.id, parent->object.id, region->origin, region->size},
-    };
-    /* The driver judges the alignment. After a move it may not be the one that the app knows. */
-    status =
-        stream_or_ask(&message, hash_mix(OP_CREATE_SUB_BUFFER, region->origin & -region->origin));
-    return object_hand_over(buffer, status ? status : object_record(&buffer->object, &message),
-                            errcode);
+    return status ? fail(errcode, status)
+                  : create_view(parent, flags, region->origin, region->size, errcode);
 }
 
 cl_int clRetainMemObject(cl_mem memory)
@@ -300,11 +332,14 @@ cl_int clGetMemObjectInfo(cl_mem memory, cl_mem_info param, size_t capacity, voi
     case CL_MEM_CONTEXT:
         return info_value(info, cl_context, memory->context);
     case CL_MEM_ASSOCIATED_MEMOBJECT:
-        return info_value(info, cl_mem, memory->parent);
+        return info_value(info, cl_mem, visible_parent(memory));
     case CL_MEM_OFFSET:
-        return info_value(info, size_t, memory->offset);
+        return info_value(info, size_t,
+                          visible_parent(memory) && !is_image(memory)
+                              ? memory->offset - memory->parent->offset
+                              : 0);
     case CL_MEM_USES_SVM_POINTER:
-        return info_value(info, cl_bool, CL_FALSE);
+        return info_value(info, cl_bool, memory->root->allocation != NULL);
     case CL_MEM_PROPERTIES:
         return memory->has_properties ? info_value(info, cl_mem_properties, 0)
                                       : info_bytes(info, (struct bytes){0});

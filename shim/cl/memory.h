@@ -15,6 +15,10 @@ static inline bool is_image(cl_mem memory)
  */
 cl_int check_memory_flags(cl_mem_flags *flags, const void *host, cl_mem parent);
 cl_mem memory_new(cl_context context, cl_mem parent, cl_mem_flags flags, size_t size, void *host);
+/* A buffer that the app does not see. */
+cl_mem own_buffer_new(cl_context context, size_t size, cl_int *status);
+/* Whether the app holds more than its host allows. */
+bool is_over_memory_limit(void);
 /* Gives a new allocation its first contents. */
 cl_int memory_initialise(cl_mem memory, const struct host_box *contents);
 /* Apps do read what they never wrote, and a replay must find the same there. */

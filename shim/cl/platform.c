@@ -1,6 +1,7 @@
 #include "shim/cl/platform.h"
 
 #include "shim/cl/hidden.h"
+#include "shim/cl/usm.h"
 #include "shim/remote/connection.h"
 
 /* Static, because a loader keeps it across a fork. */
@@ -29,6 +30,7 @@ void platform_start(cl_uint device_count, const struct answers *pool)
         for (size_t j = 0; j < ARRAY_SIZE(device->work_group_limits); j++)
             device->work_group_limits[j] =
                 j < word_count(value) ? word_at(value, j) : device->max_work_group;
+        describe_pointers(device);
         map_put(&app.handles, (uintptr_t)device, device);
     }
     app.device_count = device_count;
@@ -126,7 +128,8 @@ cl_int clGetPlatformInfo(cl_platform_id platform, cl_platform_info param, size_t
         return CL_INVALID_PLATFORM;
     if (param == CL_PLATFORM_ICD_SUFFIX_KHR)
         return info_text(info, "CRANE");
-    return param < CL_DEVICE_TYPE ? info_answer(info, &app.capabilities, param) : CL_INVALID_VALUE;
+    return param < CL_DEVICE_TYPE ? info_answer(info, answers_for_app(param), param)
+                                  : CL_INVALID_VALUE;
 }
 
 cl_int clGetDeviceIDs(cl_platform_id platform, cl_device_type type, cl_uint capacity,
@@ -198,7 +201,8 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info param, size_t capacit
         return info_value(info, cl_platform_id, &the_platform);
     if (param < CL_DEVICE_TYPE || param >= CRANE_DRIVER_IDENTITY)
         return CL_INVALID_VALUE;
-    cl_int status = info_answer(info, &app.capabilities, answer_key(param, device->index));
+    uint64_t key = answer_key(param, device->index);
+    cl_int status = info_answer(info, answers_for_app(key), key);
     if (!status && value)
         note_query(device, param);
     if (!status && value && param == CL_DEVICE_GLOBAL_FREE_MEMORY_AMD)
@@ -255,10 +259,10 @@ void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const ch
     if (platform != &the_platform || !name)
         return NULL;
     void *function = clGetExtensionFunctionAddress(name);
-    if (!function) {
-        ENTER_CALL();
-        if (!call.refused)
-            hidden_note_call(name);
-    }
+    if (function)
+        return function;
+    ENTER_CALL();
+    if (!call.refused && !(function = usm_function(name)))
+        hidden_note_call(name);
     return function;
 }

@@ -11,6 +11,7 @@ struct build {
     cl_device_id device;
     cl_build_status status;
     cl_program_binary_type binary_type;
+    bool saves_variables;
     char *options; /* as the app gave them */
     struct buffer recipe;
     struct answers answers;

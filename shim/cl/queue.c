@@ -127,8 +127,7 @@ cl_int clFinish(cl_command_queue queue)
         queue_flush(queue, SEND_NOW);
         callback_idle(NEVER);
     }
-    cl_int status = queue_finish(queue, NEVER), late = take_late_error();
-    queue_await_callbacks(queue);
+    cl_int status = queue_finish(queue, NEVER), late = queue_publish(queue);
     object_unref(queue);
     return status ? status : late;
 }

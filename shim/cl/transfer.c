@@ -1,5 +1,6 @@
 #include "shim/cl/transfer.h"
 
+#include "shim/cl/allocation.h"
 #include "shim/cl/image.h"
 #include "shim/cl/memory.h"
 
@@ -47,6 +48,8 @@ static cl_int begin(struct command *command, const struct transfer *transfer, bo
         status = check_operand(command, transfer->memory, image);
     if (!status && !host_may(transfer->memory, transfer->op))
         status = CL_INVALID_OPERATION;
+    if (!status)
+        status = allocation_lend_to_host(transfer->host);
     return status || transfer->host ? status : CL_INVALID_VALUE;
 }
 

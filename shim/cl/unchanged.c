@@ -61,7 +61,7 @@ uint64_t unchanged_stamp(const struct command *command, cl_mem root)
     if (!root->unchanged && !(root->unchanged = calloc(1, sizeof(*root->unchanged))))
         return 0;
     app.counts_writes = true;
-    return 1 + root->writes + app.upsets;
+    return 1 + write_count(root);
 }
 
 /* Forgets whatever is from before this stamp. */
@@ -175,7 +175,7 @@ void unchanged_end_unmap(struct mapped_range range, uint64_t stamp, size_t count
 {
     struct unchanged *known = range.root->unchanged;
     count *= 2; /* when each is enqueued, and when it is sent */
-    if (!stamp || known->stamp != stamp || stamp + count != 1 + range.root->writes + app.upsets)
+    if (!stamp || known->stamp != stamp || stamp + count != 1 + write_count(range.root))
         return;
     known->stamp += count;
     add_range(known, range);

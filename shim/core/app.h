@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "crane/base/addresses.h"
 #include "crane/base/list.h"
 #include "crane/base/map.h"
 #include "crane/base/opencl.h"
@@ -135,7 +136,21 @@ struct app {
     /* unchanged.c */
     bool counts_writes;
     uint64_t upsets; /* failures and moves, after which any memory may be other than was thought */
+    uint64_t launches; /* each of which may have written all SVM */
     uint64_t hash_seed;
+
+    /* allocation.c and coherence.c */
+    struct answers pointer_answers; /* apart from the capabilities, which are a worker's own */
+    struct address_set allocations;
+    uintptr_t next_address;
+    struct record *address_in_value;
+    struct list coherent; /* the allocations that the host uses with no mapping */
+    size_t stale;         /* those among them that the device may have written since */
+    bool coheres_all;     /* the coarse-grain shortcut is off */
+    bool is_cohering;     /* one thread at a time */
+
+    /* variables.c */
+    struct list variables;
 
     /* callback.c */
     struct callbacks callbacks;

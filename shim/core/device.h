@@ -21,7 +21,13 @@ struct _cl_device_id {
 
 cl_device_id device_at(cl_uint index);
 
+static inline const struct answers *answers_for_app(uint64_t key)
+{
+    return answers_get(&app.pointer_answers, key).data ? &app.pointer_answers : &app.capabilities;
+}
+
 static inline uint64_t device_number(cl_device_id device, cl_uint param)
 {
-    return answers_number(&app.capabilities, answer_key(param, device->index));
+    uint64_t key = answer_key(param, device->index);
+    return answers_number(answers_for_app(key), key);
 }

@@ -7,6 +7,7 @@
 
 #include "crane/wire/transport/local.h"
 #include "shim/cl/build.h"
+#include "shim/cl/mapping.h"
 #include "shim/cl/program.h"
 #include "shim/core/call.h"
 #include "shim/core/trace.h"
@@ -122,6 +123,13 @@ static enum refusal on_records(struct controller *controller, const struct messa
             buffer_add(&controller->out, (struct bytes){record->packet, record->size});
     }
     controller->value = app.last_serial;
+    return REFUSAL_NONE;
+}
+
+static enum refusal on_search_host(struct controller *controller, const struct message *message)
+{
+    (void)message;
+    controller->value = host_holds_address();
     return REFUSAL_NONE;
 }
 

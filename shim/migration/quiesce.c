@@ -1,6 +1,7 @@
 #include "shim/migration/quiesce.h"
 
 #include "shim/queue/queue.h"
+#include "shim/queue/variables.h"
 #include "shim/remote/connection.h"
 
 static bool can_go_on(void)
@@ -19,6 +20,6 @@ bool quiesce(int64_t deadline)
         return can_go_on();
     /* The last round trip also shows that every streamed creation has been carried out. */
     struct request last = {.deadline = deadline};
-    return !finish_all_queues(deadline) && !ask_for(&(struct message){.op = OP_WAIT}, &last) &&
-           gate_is_closed();
+    return !finish_all_queues(deadline) && can_go_on() && variables_save(deadline) &&
+           !ask_for(&(struct message){.op = OP_WAIT}, &last) && gate_is_closed();
 }

@@ -97,6 +97,9 @@ static bool take(struct interceptor *interceptor, const struct message *message)
         buffer_add(&replay->so_far->output, message->output.text);
     else if (message->op == OP_FAILED)
         take_failed(replay, message);
+    else if (message->op == OP_STRAY_ADDRESS)
+        note_difference(replay,
+                        "its data holds SVM or USM addresses that this device does not have");
     else if (message->tag)
         take_response(replay, message);
     return true;

@@ -1,6 +1,7 @@
 #include "shim/queue/callback.h"
 
 #include "shim/core/object.h"
+#include "shim/queue/coherence.h"
 #include "shim/remote/connection.h"
 
 /*
@@ -110,6 +111,11 @@ static void run_in_turn(struct callback *callback)
     callback->thread = pthread_self();
     if (callback->awaited)
         announce_change();
+    if (callback->of_event && (app.stale || app.is_cohering)) {
+        pass_gate(this_caller());
+        coherence_pull();
+        step_out(this_caller());
+    }
     pthread_mutex_unlock(&app.lock);
     invoke(callback);
     pthread_mutex_lock(&app.lock);

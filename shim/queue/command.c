@@ -2,11 +2,13 @@
 
 #include "crane/wire/chunk_hash.h"
 #include "shim/core/trace.h"
+#include "shim/queue/coherence.h"
 #include "shim/queue/early.h"
 #include "shim/queue/hold.h"
 #include "shim/queue/operand.h"
 #include "shim/queue/reads.h"
 #include "shim/queue/segment.h"
+#include "shim/queue/variables.h"
 #include "shim/remote/connection.h"
 #include "shim/remote/journal.h"
 #include "shim/remote/validation.h"
@@ -196,6 +198,10 @@ cl_int command_send(struct command *command, cl_event event, bool may_ask)
         if (!event_has_ended(awaited))
             buffer_add_word(&waits, awaited->object.id);
     }
+    if (app.variables.first && message->op == OP_LAUNCH && !command->is_own)
+        variables_before_launch(command, &waits);
+    if (app.coherent.first)
+        coherence_note_sending(command, &waits);
     early_follow(command, &waits);
     if (command->skips_known) {
         list_known_chunks(command, &known);
@@ -252,9 +258,31 @@ cl_event command_new_event(const struct command *command)
 
 cl_int command_dispatch(struct command *command, cl_event event, bool may_ask)
 {
-    if (is_transfer(command) && !command->suspect && needs_segments(&command->host))
-        return send_in_segments(command, event, may_ask);
-    return command_send(command, event, may_ask);
+    cl_int status = app.coherent.first && !command->is_own ? coherence_push(command) : CL_SUCCESS;
+    if (!status)
+        status = is_transfer(command) && !command->suspect && needs_segments(&command->host)
+                     ? send_in_segments(command, event, may_ask)
+                     : command_send(command, event, may_ask);
+    if (app.is_cohering)
+        coherence_end(command);
+    return status;
+}
+
+cl_event command_send_own(struct command *command)
+{
+    command->is_own = true;
+    command->type = CL_COMMAND_MARKER;
+    cl_event event = app.lost ? NULL : command_new_event(command);
+    if (event && !command_dispatch(command, event, false))
+        return event;
+    object_unref(event);
+    return NULL;
+}
+
+void follow_event(uint64_t id, struct buffer *waits)
+{
+    if (map_get(&app.unreported, id))
+        buffer_add_word(waits, id);
 }
 
 cl_int command_submit(struct command *command)
@@ -278,9 +306,8 @@ cl_int command_submit(struct command *command)
     cl_int status = held ? hold_command(command, event) : command_dispatch(command, event, true);
     if (!status && event && command->blocking) {
         status = event->is_early && event->status >= 0 ? CL_SUCCESS : wait_for_events(1, &event);
-        cl_int late = take_late_error();
+        cl_int late = queue_publish(event->queue);
         status = late ? late : status;
-        queue_await_callbacks(event->queue);
     }
     app.upsets += status != CL_SUCCESS;
     if (!status && command->event_out)

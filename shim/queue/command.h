@@ -22,6 +22,8 @@ struct command {
                                enough */
     bool tries_memory;      /* an operand may be untried */
     bool is_segment;
+    bool has_turn;     /* see coherence.c */
+    bool is_own;       /* Crane's, and not the app's */
     bool skips_known;  /* a read leaves out the chunks that its target already has */
     const char *label; /* for a trace */
 
@@ -38,6 +40,11 @@ cl_int command_submit_empty(struct command *command);
 
 /* For hold.c. Sends it, in segments if it is a long transfer. `event` may be NULL. */
 cl_int command_dispatch(struct command *command, cl_event event, bool may_ask);
+
+/* Sends one of Crane's own ahead of what is held. Returns its event, or NULL. */
+cl_event command_send_own(struct command *command);
+/* Adds an event to a wait list, unless its end has been reported. */
+void follow_event(uint64_t id, struct buffer *waits);
 
 /* For segment.c. Sends it whole. */
 cl_int command_send(struct command *command, cl_event event, bool may_ask);

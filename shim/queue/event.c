@@ -3,7 +3,9 @@
 #include "shim/core/trace.h"
 #include "shim/queue/callback.h"
 #include "shim/queue/clock.h"
+#include "shim/queue/coherence.h"
 #include "shim/queue/command.h"
+#include "shim/queue/early.h"
 #include "shim/queue/hold.h"
 #include "shim/queue/reads.h"
 #include "shim/remote/connection.h"
@@ -55,6 +57,23 @@ void event_set_status(cl_event event, cl_int status)
         callback->source = event->queue ? (void *)event->queue : event;
         callback_schedule(callback);
     }
+}
+
+void event_add_callback(cl_event event, struct callback *callback, struct call *call)
+{
+    early_settle(event);
+    callback->handle = event;
+    callback->of_event = true;
+    if (event->status > callback->status) {
+        list_append(&event->callbacks, &callback->node);
+        event_watch(event);
+        return;
+    }
+    if (event->status < 0)
+        callback->status = event->status;
+    object_ref(event);
+    list_append(&call->callbacks, &callback->node);
+    coherence_pull();
 }
 
 bool event_sending(cl_event event)

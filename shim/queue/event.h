@@ -43,6 +43,10 @@ static inline bool event_is_withheld(cl_event event)
     return !event->sent && !event_has_ended(event);
 }
 
+struct callback;
+/* If the event has the callback's status already, that runs on the call's way out. */
+void event_add_callback(cl_event event, struct callback *callback, struct call *call);
+
 /* Its command is about to be sent. Returns false when out of memory. */
 bool event_sending(cl_event event);
 void event_set_status(cl_event event, cl_int status);

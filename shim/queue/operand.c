@@ -7,8 +7,12 @@ void visit_operands(const struct message *message, void (*visit)(void *context, 
     case OP_LAUNCH:
         for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
             struct argument_words argument = argument_at(message->launch.arguments, i);
-            if (argument.kind != ARGUMENT_VALUE && argument.kind != ARGUMENT_LOCAL)
+            if (argument.kind == ARGUMENT_POINTER) {
+                struct allocation *allocation = allocation_at((void *)argument.value);
+                visit(context, allocation ? allocation->memory : NULL);
+            } else if (argument.kind != ARGUMENT_VALUE && argument.kind != ARGUMENT_LOCAL) {
                 visit(context, map_get(&app.by_id, argument.value));
+            }
         }
         break;
     case OP_READ:
@@ -40,6 +44,7 @@ static void note_write(void *unused, void *object)
 
 void note_writes(const struct message *message)
 {
+    app.launches += message->op == OP_LAUNCH;
     if (message->op == OP_COPY)
         note_write(NULL, map_get(&app.by_id, message->copy.target));
     else if (message->op != OP_READ)

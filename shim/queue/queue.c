@@ -1,7 +1,9 @@
 #include "shim/queue/queue.h"
 
 #include "shim/queue/callback.h"
+#include "shim/queue/coherence.h"
 #include "shim/remote/connection.h"
+#include "shim/remote/validation.h"
 
 cl_int queue_flush(cl_command_queue queue, enum urgency urgency)
 {
@@ -48,7 +50,10 @@ cl_int finish_all_queues(int64_t deadline)
     return finished ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
 }
 
-void queue_await_callbacks(cl_command_queue queue)
+cl_int queue_publish(cl_command_queue queue)
 {
+    coherence_pull();
+    cl_int late = take_late_error();
     await_callbacks(queue->waits_elsewhere ? NULL : queue);
+    return late;
 }

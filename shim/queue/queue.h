@@ -42,5 +42,8 @@ cl_int queue_flush(cl_command_queue queue, enum urgency urgency);
 cl_int queue_finish(cl_command_queue queue, int64_t deadline);
 cl_int finish_all_queues(int64_t deadline);
 
-/* After a blocking call: waits for the callbacks of all that its commands may have waited for. */
-void queue_await_callbacks(cl_command_queue queue);
+/*
+ * After a blocking call: lets the app see all that its commands, and those before, have done.
+ * Returns a late error, if there is one.
+ */
+cl_int queue_publish(cl_command_queue queue);

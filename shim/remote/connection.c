@@ -295,6 +295,7 @@ bool connection_adopt(struct connection *connection, int64_t paused, int64_t dea
         connection, &(struct message){OP_ADOPT, .adopt = {(uint64_t)paused}}, &request);
     connection->memory_limit = request.value;
     connection->freezes = answers_get(&answers, CRANE_FREEZES).data;
+    connection->has_svm = answers_get(&answers, CRANE_POINTERS).data;
     if (connection->channel)
         connection->channel->precious = !status;
     return !status && !connection->lost;

@@ -34,6 +34,7 @@ struct connection {
     uint64_t memory_limit; /* the host's, or zero for none */
     bool limit_reported;
     bool freezes; /* an executor of the first release cannot serve a protected app */
+    bool has_svm; /* nor has it SVM, whatever its device has */
 
     /* silence.c */
     bool unreachable, timed_out;

@@ -138,9 +138,16 @@ void journal_note_received(const struct message *message)
         buffer_add(&journal->printed, message->output.text);
         check_growth(journal);
     } else if (message->op == OP_REPLY && message->reply.status) {
-        buffer_add_word(&journal->refused, message->tag);
-        check_growth(journal);
+        journal_skip(message->tag);
     }
+}
+
+void journal_skip(uint64_t tag)
+{
+    if (!app.journal)
+        return;
+    buffer_add_word(&app.journal->refused, tag);
+    check_growth(app.journal);
 }
 
 static bool start_journal(struct bytes folder, uint64_t limit)

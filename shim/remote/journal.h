@@ -50,6 +50,8 @@ bool journal_takes(enum opcode op);
 /* For a message to the app's worker, and for one from it. These need a journal, and may drop it. */
 void journal_note_sent(const struct message *message);
 void journal_note_received(const struct message *message);
+/* Has a replay leave out a request, as it does those that were refused. */
+void journal_skip(uint64_t tag);
 
 /* Starts a journal if there is none. Returns the mark's number, or zero if that fails. */
 uint64_t journal_mark(void);

@@ -75,6 +75,17 @@ static void on_failed(struct connection *connection, const struct message *messa
         app.late_error = (cl_int)message->failed.status;
 }
 
+static void on_stray_address(struct connection *connection, const struct message *message)
+{
+    (void)message;
+    complain("warning: this app seems to keep SVM or USM addresses in its data, and its device "
+             "has that memory at other addresses %s. A launch with one inside an argument fails, "
+             "and a kernel that follows one from memory goes wrong. %s",
+             connection->direct ? "under --direct" : "since a move or a swap",
+             connection->direct ? "Run it without that option."
+                                : "Keep such an app on its first GPU, or on CPU drivers.");
+}
+
 /* A pager may leave stdout full for long, and signals must get in meanwhile. */
 static void on_output(struct connection *connection, const struct message *message)
 {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "crane/wire/transport/local.h"
+#include "shim/core/call.h"
 #include "shim/core/trace.h"
 #include "shim/remote/fallback.h"
 
@@ -115,6 +116,29 @@ void supervisor_ask_to_move(void)
     app.moves_due--;
     announce_change();
     pthread_mutex_unlock(&app.lock);
+}
+
+/* Takes the socket, which may be -1. */
+static bool consult_at(int socket, const struct message *request, struct buffer *text)
+{
+    AUTO_BUFFER(storage);
+    struct message each = {0};
+    bool is_open = socket >= 0 && socket_send(socket, request);
+    buffer_clear(text);
+    while (is_open && (is_open = socket_receive(socket, &storage, &each)) && each.op == OP_ANSWER)
+        buffer_add(text, each.answer.value);
+    private_close(socket);
+    return is_open && each.op == OP_REPLY && !each.reply.status;
+}
+
+bool supervisor_consult(const struct message *request, struct buffer *text)
+{
+    bool deferred = call_unlock();
+    bool answered =
+        (app.supervisor_path && consult_at(local_connect(app.supervisor_path), request, text)) ||
+        consult_at(fallback_start(), request, text);
+    call_relock(deferred);
+    return answered && !text->failed;
 }
 
 /* The supervisor frees a worker that cannot be told: one behind a cut link, or that of a killed

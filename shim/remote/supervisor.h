@@ -22,3 +22,5 @@ void supervisor_report_silence(void);
 /* For a protected app. These return false if the supervisor has ended. */
 bool supervisor_report_loss(void);
 bool supervisor_report_growth(void);
+/* For what only Python can work out. It drops the lock, and joins the answers. */
+bool supervisor_consult(const struct message *request, struct buffer *text);

@@ -15,7 +15,6 @@ from tests.apps.base import App, Size
 from tests.apps.libraries import opencv_environment
 from tests.prerequisites import TOOLS, require_installed
 
-_VENV = TOOLS / "numerics"
 _JOBS = Path(__file__).parent
 
 
@@ -55,13 +54,14 @@ class Numerics(App):
 @dataclass
 class PythonJob(Numerics):
     package: str
+    venv: Path = TOOLS / "numerics"
 
     def require(self) -> None:
-        found = any(_VENV.glob(f"lib/*/site-packages/{self.package}"))
+        found = any(self.venv.glob(f"lib/*/site-packages/{self.package}"))
         require_installed(found, self.name, "--all")
 
     def _program(self, folder: Path) -> list[str]:
-        return [str(_VENV / "bin/python"), str(_JOBS / f"{self.name}_job.py")]
+        return [str(self.venv / "bin/python"), str(_JOBS / f"{self.name}_job.py")]
 
 
 @dataclass
@@ -102,3 +102,6 @@ NUMERICS = [
     PythonJob("pyfai", "pyFAI", steps=30, launches_per_step=3, tolerance=1e-3),
     PythonJob("pyfr", "pyfr", steps=12, launches_per_step=28, tolerance=1e-12),
 ]
+
+DPNP = PythonJob("dpnp", "dpnp", TOOLS / "sycl", steps=12, launches_per_step=5)
+"""It is SPIR-V with USM, which of these drivers only Intel's takes."""

@@ -112,10 +112,19 @@ def test_local_memory_that_was_only_promised_gives_a_warning_and_then_an_error(l
     assert app.finish() == "-5\nok\n"
 
 
-def test_a_program_scope_variable_cannot_move(lab):
-    app = lab.start(lab.program("needs", "program_variable"), driver=INTEL)
+@pytest.mark.parametrize(
+    ("kind", "source", "destination", "word"),
+    [
+        ([], INTEL, INTEL, "launches"),
+        pytest.param(["pointer"], INTEL, INTEL, "where", marks=pytest.mark.long),
+        pytest.param(["plain"], INTEL, RUSTICL, "program-scope", marks=pytest.mark.long),
+    ],
+    ids=["static-local", "pointer", "to-a-device-without"],
+)
+def test_a_variable_that_cannot_be_carried_cannot_move(lab, kind, source, destination, word):
+    app = lab.start(lab.program("needs", "program_variable", *kind), driver=source)
     assert app.next_stop(), app.stderr
-    expect_refusal(app, lab.serve(INTEL), "launches")
+    expect_refusal(app, lab.serve(destination), word)
 
 
 @pytest.mark.parametrize("options", ["", "-cl-std=CL2.0"])

@@ -8,6 +8,7 @@ from tests.drivers import INTEL, POCL, POCL_TWO, RUSTICL
 from tests.harness import PROGRAMS, ROUTES, Trace, pool_options, sampled
 
 SAMPLE = ["sub_buffers", "images", "mappings", "callbacks", "threads", "fork"]
+SAMPLE += ["svm", "usm", "variables"]
 ON_EACH_DRIVER = [
     pytest.param(name, driver, id=f"{name}-{driver}")
     for name, drivers in PROGRAMS.items()
@@ -100,10 +101,10 @@ def test_an_app_is_told_once_of_what_its_driver_has_and_crane_hides(lab, driver)
     app = lab.start(lab.program("absent"), driver=driver)
     app.finish()
     told = re.findall(r"asks for (.*) \(", app.stderr)
-    assert told.count("shared virtual memory") == (driver != RUSTICL)
+    assert told.count("fine-grain SVM") == (driver != RUSTICL)
     assert told.count("native kernels") == (driver != RUSTICL)
-    assert told.count("unified shared memory") == (driver == INTEL)
-    assert "sharing with GL" not in told
+    assert driver != INTEL or told.count("system SVM") == 1
+    assert not {"sharing with GL", "shared virtual memory", "unified shared memory"} & set(told)
 
 
 @pytest.mark.long

@@ -151,3 +151,10 @@ def test_an_app_on_its_host_is_protected_once_it_has_left(lab, release):
         wait_for_restore_point(app)
     assert survive(app) == standby.address
     app.finish()
+
+
+def test_svm_is_denied_on_its_host_and_the_app_runs_on(lab, release):
+    app = lab.start(lab.program("pointers", "none", 0))
+    app.expect_line("ready")
+    app.move(release.serve())
+    assert "denied" in app.finish() and "has none" in app.stderr

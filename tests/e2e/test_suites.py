@@ -8,7 +8,9 @@ from tests.drivers import INTEL, POCL
 from tests.harness import CRANE, sampled
 from tests.suites import PIGLIT, PYOPENCL, lost, warm_cache
 
-NEEDS_AN_ABSENT_FEATURE = re.compile(r"svm|pipe|sub_?device|native_?kernel", re.IGNORECASE)
+NEEDS_AN_ABSENT_FEATURE = re.compile(
+    r"fine_grain_svm|pipe|sub_?device|native_?kernel", re.IGNORECASE
+)
 WHOLE = [pytest.mark.long, pytest.mark.timeout(3 * 3600)]
 
 

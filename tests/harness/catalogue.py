@@ -10,13 +10,15 @@ _PORTABLE = """
     kernel_clones launches arg_info markers user_events failed_events callbacks destructors
     old_events lifetimes queries deprecated threads fork exit_handlers processes
 """
-_BEYOND_RUSTICL = "out_of_order image_over_buffer mappings nonblocking profiling"
+_BEYOND_RUSTICL = "out_of_order image_over_buffer mappings nonblocking profiling svm"
 
 PROGRAMS = {
     **dict.fromkeys(_PORTABLE.split(), (POCL, RUSTICL, INTEL)),
     **dict.fromkeys(_BEYOND_RUSTICL.split(), (POCL, INTEL)),
     "deprecated": (POCL, INTEL),  # rusticl 22 sometimes shows a finished event as still running
     "spirv": (INTEL,),
+    "usm": (INTEL,),
+    "variables": (INTEL,),
     "wait_for_events": (INTEL,),
     "multi_device": (POCL_TWO,),
 }

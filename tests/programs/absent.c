@@ -4,6 +4,7 @@
  */
 #include "check.h"
 
+#include <CL/cl_ext.h>
 #include <CL/cl_gl.h>
 
 #define UNSUPPORTED(call) RETURNS(CL_INVALID_OPERATION, call)
@@ -25,8 +26,8 @@ static bool has_feature(const char *name)
 static void no_extensions(void)
 {
     static const char *const words[] = {
-        "_svm",        "shared_memory", "device_fission", "partition", "device_side",
-        "_gl_sharing", "_gl_event",     "_egl_",          "_pipe",     "command_buffer",
+        "_svm",      "device_fission", "partition", "device_side",    "_gl_sharing",
+        "_gl_event", "_egl_",          "_pipe",     "command_buffer",
     };
     const char *lists[] = {TEXT(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS),
                            TEXT(clGetPlatformInfo, platform, CL_PLATFORM_EXTENSIONS)};
@@ -47,13 +48,31 @@ static void no_extensions(void)
           CL_MAKE_VERSION(3, 0, 0) >> 12);
 }
 
-static void no_svm(void)
+static void no_concurrent_access(void)
 {
-    CHECK(DEVICE_INFO(cl_bitfield, CL_DEVICE_SVM_CAPABILITIES) == 0);
+    const cl_bitfield in_turn =
+        CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
+    bool has_usm = strstr(TEXT(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS), "shared_memory");
+    CHECK(has_usm == !!clGetExtensionFunctionAddressForPlatform(platform, "clDeviceMemAllocINTEL"));
+    for (cl_uint i = 0; has_usm && i < 4; i++)
+        CHECK(!(DEVICE_INFO(cl_bitfield, CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL + i) & ~in_turn));
+    CHECK(!has_usm || !DEVICE_INFO(cl_bitfield, CL_DEVICE_SHARED_SYSTEM_MEM_CAPABILITIES_INTEL));
+}
+
+static void no_fine_grain_svm(void)
+{
+    cl_bitfield capabilities = DEVICE_INFO(cl_bitfield, CL_DEVICE_SVM_CAPABILITIES);
+    CHECK(!(capabilities & ~CL_DEVICE_SVM_COARSE_GRAIN_BUFFER));
     CHECK(!INFO(cl_bool, clGetMemObjectInfo, data.mem, CL_MEM_USES_SVM_POINTER));
+    CHECK(!clSVMAlloc(context, CL_MEM_SVM_FINE_GRAIN_BUFFER, 64, 0));
+    CHECK(!clSVMAlloc(context, CL_MEM_SVM_FINE_GRAIN_BUFFER | CL_MEM_SVM_ATOMICS, 64, 0));
+    UNSUPPORTED(clSetKernelExecInfo(advance, CL_KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM,
+                                    sizeof(cl_bool), &(cl_bool){CL_TRUE}));
+    if (capabilities) {
+        RETURNS(CL_INVALID_ARG_VALUE, clSetKernelArgSVMPointer(advance, 0, host));
+        return;
+    }
     CHECK(!clSVMAlloc(context, CL_MEM_READ_WRITE, 64, 0));
-    CHECK(!clSVMAlloc(context, CL_MEM_READ_ONLY, 64, 0));
-    CHECK(!clGetExtensionFunctionAddressForPlatform(platform, "clDeviceMemAllocINTEL"));
     clSVMFree(context, NULL);
     void *pointers[] = {host};
     UNSUPPORTED(clEnqueueSVMFree(queue, 1, pointers, NULL, NULL, NO_EVENTS));
@@ -191,7 +210,8 @@ int main(void)
         if (round > 0)
             stop("asked once");
         no_extensions();
-        no_svm();
+        no_fine_grain_svm();
+        no_concurrent_access();
         no_pipes();
         no_device_queues();
         no_sub_devices();

@@ -251,6 +251,15 @@ void require_images(void)
         skip("the device has no images");
 }
 
+void require_svm(void)
+{
+    cl_device_svm_capabilities capabilities = 0;
+    find_device();
+    clGetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof(capabilities), &capabilities, NULL);
+    if (!capabilities)
+        skip("the device has no shared virtual memory");
+}
+
 cl_command_queue make_queue(cl_command_queue_properties properties)
 {
     const cl_queue_properties list[] = {CL_QUEUE_PROPERTIES, properties, 0};

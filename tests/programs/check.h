@@ -149,6 +149,7 @@ void setup(const char *more_source);
 int teardown(void);
 
 void require_images(void);
+void require_svm(void);
 cl_command_queue make_queue(cl_command_queue_properties properties);
 cl_program load_source(const char *source);
 cl_program build_source(const char *source, const char *options);

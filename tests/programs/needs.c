@@ -200,14 +200,28 @@ static void foreign_binary(void)
     step_around_stop();
 }
 
-/* The build decides, because some drivers deny having these variables and yet have them. */
+/*
+ * A static local, or with an argument, a "pointer" or a "plain" one. The build decides, because
+ * some drivers deny having these variables and yet have them.
+ */
 static void program_variable(void)
 {
-    build_or_skip(STIR_SOURCE "global uint launches;\n"
+    const char *options = !argument                      ? "-cl-std=CL2.0 -DINSIDE"
+                          : !strcmp(argument, "pointer") ? "-cl-std=CL2.0 -DPOINTER"
+                                                         : "-cl-std=CL2.0";
+    build_or_skip(STIR_SOURCE "#if defined(POINTER)\n"
+                              "global uint count, *global where = &count;\n"
+                              "#define launches *where\n"
+                              "#elif !defined(INSIDE)\n"
+                              "global uint launches;\n"
+                              "#endif\n"
                               "kernel void advance(global uint *data) {\n"
+                              "#ifdef INSIDE\n"
+                              "    static global uint launches;\n"
+                              "#endif\n"
                               "    data[0] = stir(data[0], ++launches);\n"
                               "}\n",
-                  "-cl-std=CL2.0", "the device has no program-scope variables");
+                  options, "the device has no program-scope variables");
     SET_ARG(advance, 0, data.mem);
     launch(advance, 1);
     CL(clFinish(queue));

@@ -55,6 +55,7 @@ class Replay:
         self.objects = {}
         # The host memory of reads that have not been waited for, by the id of their event.
         self.reads = {}
+        self.sources = []
 
     def run(self, op, **arguments):
         """Commands, which are the operations with a queue, leave an event behind."""
@@ -80,6 +81,14 @@ class Replay:
         self.objects[name] = cl.Buffer(self.context, bits, hostbuf=host)
         # Only the driver knows when it has finished with the memory behind USE_HOST_PTR.
         self.objects[f"{name} host"] = host
+
+    def create_svm(self, name, size, seed):
+        array = cl.csvm_empty(self.context, size, np.uint8)
+        self.objects[name] = cl.SVM(array)
+        cl.enqueue_copy(cl.CommandQueue(self.context), self.objects[name], noise(size, seed))
+
+    def part(self, name, offset, size):
+        return cl.SVM(self.objects[name].mem[offset : offset + size])
 
     def create_sub_buffer(self, name, parent, offset, size):
         self.objects[name] = self.objects[parent].get_sub_region(offset, size)
@@ -143,6 +152,24 @@ class Replay:
             self.reads[id(event)] = host
         return event
 
+    def write_svm(self, queue, name, offset, size, seed, blocking, wait_for):
+        self.sources.append(source := noise(size, seed))
+        target = self.part(name, offset, size)
+        return cl.enqueue_copy(queue, target, source, is_blocking=blocking, wait_for=wait_for)
+
+    def read_svm(self, queue, name, offset, size, blocking, wait_for):
+        self.objects["part"] = self.part(name, offset, size)
+        self.sources.append(event := self.read(queue, "part", size, blocking, wait_for))
+        return event
+
+    def copy_svm(self, queue, name, offset, size, source, wait_for):
+        parts = self.part(name, offset, size), self.part(source, 0, size)
+        return cl.enqueue_copy(queue, *parts, is_blocking=False, wait_for=wait_for)
+
+    def fill_svm(self, queue, name, offset, size, seed, wait_for):
+        target = self.part(name, offset, size)
+        return cl.enqueue_svm_memfill(queue, target, noise(4, seed), wait_for=wait_for)
+
     def copy(self, queue, target, source, wait_for, **where):
         return cl.enqueue_copy(
             queue, self.objects[target], self.objects[source], wait_for=wait_for, **where
@@ -162,6 +189,10 @@ class Replay:
 
     def map(self, queue, name, target, offset, size, flags, blocking, wait_for):
         bits = sum(getattr(cl.map_flags, flag) for flag in flags)
+        if isinstance(self.objects[target], cl.SVM):
+            part = self.part(target, offset, size)
+            self.objects[name], self.objects[f"{name} part"] = part.mem, part
+            return cl._cl._enqueue_svm_map(queue, blocking, bits, part, wait_for)
         self.objects[name], event = cl.enqueue_map_buffer(
             queue,
             self.objects[target],
@@ -181,6 +212,9 @@ class Replay:
         self.objects[name][:size] = noise(size, seed)
 
     def unmap(self, queue, name, wait_for):
+        if (part := self.objects.pop(f"{name} part", None)) is not None:
+            del self.objects[name]
+            return cl._cl._enqueue_svm_unmap(queue, part, wait_for)
         return self.objects.pop(name).base.release(queue, wait_for)
 
     def launch(self, queue, kernel, offset, items, wait_for):

@@ -11,6 +11,7 @@ from crane.migrator.compat.program_scan import (
     UNREADABLE,
     program_variables_in_il,
     program_variables_in_source,
+    unreachable_variables_in_source,
     uses_fp64,
 )
 
@@ -188,3 +189,22 @@ def test_fp64() -> None:
     assert uses_fp64(b"float a = convert_double_rte(1);")
     assert uses_fp64(b"#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     assert not uses_fp64(b'int doubled; /* double */ constant char s[] = "double";')
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("int a, b[2 * 3]; struct s { int c[2 * 2]; } d; union { int e; } f;", []),
+        ("enum { A = 2 * 3 } a; struct s *make(void) { return 0; }", []),
+        ("int a, *b; uintptr_t c; typedef global int *p; p d[2];", ["b", "c", "d"]),
+        ("struct s { struct { int *p; } inner; }; typedef struct s t; struct { t u; } a;", ["a"]),
+        ("typedef union { char *p; } t; t a; struct s { int i; } b;", ["a"]),
+        ("int a; void f(void) { static int a; }", ["a"]),
+    ],
+)
+def test_which_variables_cannot_be_saved(source, found):
+    assert sorted(unreachable_variables_in_source(source.encode(), "-cl-std=CL2.0")) == found
+
+
+def test_no_variable_of_cplusplus_is_saved():
+    assert unreachable_variables_in_source(b"namespace n { int a; }", "-cl-std=CLC++") == ["a"]

@@ -70,6 +70,7 @@ def narrow(seen: Sequence[Device], others: Sequence[Device]) -> dict[int, bytes]
     """The answers that replace those of the devices on which the app starts."""
     rules = {code: rule for code, rule in queries.QUERIES.values() if rule != queries.OWN}
     rules[KERNEL_LIMIT] = queries.LEAST
+    rules[query_code("POINTERS")] = queries.COMMON_BITS
     answers: dict[int, bytes] = {}
     width = portable.common_width([*seen, *others])
     for index, device in enumerate(seen):

@@ -1,7 +1,7 @@
 """Finds the state that a program keeps outside its buffers, and what else ties it to a device.
 
 Program-scope variables and static locals live on between launches, and no OpenCL call reads them,
-so a move would reset them. Drivers misreport their size, which leaves reading the program. A miss
+so a move could reset them. Drivers misreport their size, which leaves reading the program. A miss
 loses data while a false alarm only refuses a move, so doubt counts as a variable.
 """
 
@@ -10,6 +10,7 @@ from crane.migrator.compat.program_scan.source import (
     program_variables_in_source,
     sub_group_uses_in_source,
     tested_macros,
+    unreachable_variables_in_source,
     uses_fp64,
 )
 from crane.migrator.compat.program_scan.spirv import program_variables_in_il, sub_group_uses_in_il
@@ -23,5 +24,6 @@ __all__ = [
     "sub_group_uses_in_il",
     "sub_group_uses_in_source",
     "tested_macros",
+    "unreachable_variables_in_source",
     "uses_fp64",
 ]

@@ -24,7 +24,8 @@ _ANNOTATIONS = {
     "__asm__",
 }
 _TYPE_OF = {"typeof", "__typeof", "__typeof__", "decltype"}
-_SOME_TYPE = "int"
+_SOME_TYPE, _POINTER_TYPE = "int", "intptr_t"
+_POINTER_TYPES = {prefix + _POINTER_TYPE for prefix in ("", "u", "atomic_", "atomic_u")}
 
 
 class Declarations:
@@ -34,9 +35,17 @@ class Declarations:
         self._tokens = Tokens(reading.macros, reading.code())
         self._landmarks = reading.program.landmarks
         self._read_only_types = {"sampler_t"}
+        self._pointer_types = set(_POINTER_TYPES)
+        self._macros, self._blocks = reading.macros, 0
         self.variables: list[str] = []
+        self.unreachable: list[str] = []
+        """Those that a kernel at the end of the source cannot name, or that may hold pointers."""
         while self._read_declaration():
             pass
+
+    @property
+    def _is_cplusplus(self) -> bool:
+        return "__cplusplus" in self._macros.defined
 
     def _read_declaration(self) -> str:
         """Returns the token that ended it."""
@@ -47,12 +56,15 @@ class Declarations:
             if token in _ANNOTATIONS or token in _TYPE_OF:
                 self._tokens.take()
                 self._skip_until(")")
-                words += [_SOME_TYPE] * (token in _TYPE_OF)
+                words += [_POINTER_TYPE] * (token in _TYPE_OF)  # for all that is known
             elif token == "[":
                 self._skip_until("]")
             elif token == "{":
                 if "namespace" in words or words == ["extern", '""']:
                     break  # what is inside is at program scope too
+                if {"struct", "union"}.intersection(words[-2:]) and not self._is_cplusplus:
+                    self._read_members(words)
+                    continue
                 self._skip_block()
                 if _TAGS.isdisjoint(words[-2:]):
                     break  # that was a function
@@ -68,6 +80,21 @@ class Declarations:
                 depth += (token == "(") - (token == ")")
                 words.append(token)
         return token
+
+    def _read_members(self, words: list[str]) -> None:
+        """Of a C struct or union, which `words` lead up to. One with no tag is given a type."""
+        depth, has_pointers = 1, False
+        while depth:
+            if not (token := self._tokens.take()):
+                raise EOFError
+            if token == "[":
+                self._skip_until("]")
+            depth += (token == "{") - (token == "}")
+            has_pointers |= token == "*" or token in self._pointer_types or token in _TYPE_OF
+        if words[-1] in _TAGS:
+            words.append(_POINTER_TYPE if has_pointers else _SOME_TYPE)
+        elif has_pointers:
+            self._pointer_types.add(words[-1])
 
     def _skip_until(self, *ends: str) -> str:
         depth = 0
@@ -86,7 +113,9 @@ class Declarations:
                 raise EOFError
             if token == "static":
                 self._tokens.push([*words, token])
+                self._blocks += 1
                 depth -= self._read_declaration() == "}"
+                self._blocks -= 1
             elif self._tokens.expand(token):
                 continue  # it may be a `static` that the words so far qualify
             depth += (token == "{") - (token == "}")
@@ -115,10 +144,14 @@ class Declarations:
                 word in _READ_ONLY or word in self._read_only_types for word in specifiers + before
             )
 
-        if "typedef" not in specifiers:
-            self.variables += [] if read_only else [words[at]]
-        elif read_only:
-            self._read_only_types.add(words[at])
+        name = words[at]
+        has_pointers = "*" in before or not self._pointer_types.isdisjoint(specifiers + before)
+        if "typedef" in specifiers:
+            self._read_only_types.update([name] * read_only)
+            self._pointer_types.update([name] * has_pointers)
+        elif not read_only:
+            self.variables.append(name)
+            self.unreachable += [name] * bool(has_pointers or self._blocks or self._is_cplusplus)
         return specifiers
 
 

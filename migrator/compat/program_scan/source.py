@@ -86,6 +86,14 @@ def program_variables_in_source(source: bytes, options: str) -> list[str]:
     return _scan(source, prelude, lambda reading: Declarations(reading).variables)
 
 
+def unreachable_variables_in_source(source: bytes, options: str) -> list[str]:
+    """Those among them that cannot be saved: static locals, pointers, and all of C++'s."""
+    prelude = as_directives(options)
+    if prelude is None:
+        return []
+    return _scan(source, prelude, lambda reading: Declarations(reading).unreachable)
+
+
 def _sub_group_calls(reading: Reading) -> list[str]:
     tokens = iter(Tokens(reading.macros, reading.code()).take, "")
     return [

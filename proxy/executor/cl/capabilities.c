@@ -2,6 +2,7 @@
 #include <fnmatch.h>
 
 #include "proxy/executor/cl/opencl3.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "queries.h"
 
@@ -36,10 +37,14 @@ static void filter_names(struct buffer *value, cl_uint param)
     cl_name_version *entries = (cl_name_version *)value->data;
     size_t kept = 0;
     for (size_t i = 0; i < value->size / sizeof(*entries); i++) {
-        bool keep = param == CL_DEVICE_OPENCL_C_ALL_VERSIONS ? entries[i].version <= NEWEST_VERSION
-                    : param == CL_DEVICE_OPENCL_C_FEATURES
-                        ? !listed(hidden_features, entries[i].name)
-                        : listed(passed_extensions, entries[i].name);
+        /* Intel leaves stack contents after a name, which would make one model look like two. */
+        size_t length = strnlen(entries[i].name, sizeof(entries[i].name));
+        memset(entries[i].name + length, 0, sizeof(entries[i].name) - length);
+        bool keep =
+            param == CL_DEVICE_OPENCL_C_ALL_VERSIONS ? entries[i].version <= NEWEST_VERSION
+            : param == CL_DEVICE_OPENCL_C_FEATURES
+                ? !listed(hidden_features, entries[i].name)
+                : param == CL_DEVICE_ILS_WITH_VERSION || listed(passed_extensions, entries[i].name);
         if (keep)
             entries[kept++] = entries[i];
     }
@@ -64,6 +69,7 @@ static void mask(struct buffer *value, const struct device *device, cl_uint para
         break;
     case CL_PLATFORM_EXTENSIONS_WITH_VERSION:
     case CL_DEVICE_EXTENSIONS_WITH_VERSION:
+    case CL_DEVICE_ILS_WITH_VERSION:
     case CL_DEVICE_OPENCL_C_FEATURES:
     case CL_DEVICE_OPENCL_C_ALL_VERSIONS:
         filter_names(value, param);
@@ -130,13 +136,28 @@ static void describe_hidden(struct client *client, uint64_t tag, size_t index)
         if (READ_INFO(&value, clGetDeviceInfo, client->executor->selected[index]->id,
                       hidden[i].param))
             continue;
-        bool has_it = false;
+        const char *sign = hidden[i].sign;
+        char bits = 0;
         for (size_t j = 0; j < value.size; j++)
-            has_it |= value.data[j] != 0;
-        if (has_it && memmem(value.data, value.size, hidden[i].sign, strlen(hidden[i].sign)))
+            bits |= value.data[j];
+        if (!*sign ? bits : !sign[1] ? bits & *sign : strstr(value.data, sign) != NULL)
             buffer_printf(&names, "%s\n", hidden[i].name);
     }
     send_answer(client, tag, answer_key(CRANE_HIDDEN, index), buffer_bytes(&names));
+}
+
+/* USM is made of the driver's SVM, and is shown only where the driver has both. */
+static void describe_pointers(struct client *client, uint64_t tag, size_t index)
+{
+    const struct device *device = client->executor->selected[index];
+    cl_bitfield words[5] = {device_has_svm(device) ? CL_DEVICE_SVM_COARSE_GRAIN_BUFFER : 0};
+    for (cl_uint i = 1; words[0] && i < ARRAY_SIZE(words); i++) {
+        CL_GET(clGetDeviceInfo, device->id, CL_DEVICE_HOST_MEM_CAPABILITIES_INTEL + i - 1,
+               words[i]);
+        words[i] &=
+            CL_UNIFIED_SHARED_MEMORY_ACCESS_INTEL | CL_UNIFIED_SHARED_MEMORY_ATOMIC_ACCESS_INTEL;
+    }
+    send_answer(client, tag, answer_key(CRANE_POINTERS, index), BYTES_OF(words));
 }
 
 struct job *run_describe_devices(struct client *client, const struct message *message)
@@ -151,6 +172,7 @@ struct job *run_describe_devices(struct client *client, const struct message *me
                 describe_query(client, message->tag, index, param);
         }
         describe_hidden(client, message->tag, index);
+        describe_pointers(client, message->tag, index);
         send_answer(client, message->tag, answer_key(CRANE_DRIVER_IDENTITY, index),
                     text_bytes(device->identity));
         send_answer(client, message->tag, answer_key(CRANE_DEVICE_NUMBER, index), BYTES_OF(number));

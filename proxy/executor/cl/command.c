@@ -2,6 +2,7 @@
 #include "proxy/executor/cl/command.h"
 
 #include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
@@ -67,8 +68,8 @@ void command_writes(struct command *command, struct memory *memory)
     memory->root->version = executor->version;
     if (memory->root->guard)
         buffer_add_word(&executor->waits, (uintptr_t)memory->root->guard);
-    if (memory->context->bundle_guard && memory->root->size <= CHUNK_SIZE)
-        buffer_add_word(&executor->waits, (uintptr_t)memory->context->bundle_guard);
+    if (memory->context->common_guard && (memory->root->svm || memory->root->size <= CHUNK_SIZE))
+        buffer_add_word(&executor->waits, (uintptr_t)memory->context->common_guard);
 }
 
 cl_int command_discard(struct command *command)
@@ -147,6 +148,7 @@ static cl_int fill(struct command *command, const struct fill_fields *fields)
         return CL_INVALID_VALUE;
     memcpy(&pattern, fields->pattern.data, fields->pattern.size);
     command_writes(command, memory);
+    svm_inspect_for_app(command->client, WHOSE_APP, fields->pattern);
     if (memory->type != CL_MEM_OBJECT_BUFFER)
         return ENQUEUE(command, clEnqueueFillImage, memory->handle, &pattern, fields->origin,
                        fields->region);

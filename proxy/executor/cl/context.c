@@ -1,6 +1,7 @@
 /* Contexts, queues and samplers. */
 #include "proxy/executor/cl/command.h"
 #include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/device.h"
 #include "proxy/executor/core/object.h"
@@ -52,8 +53,12 @@ struct job *run_create_context(struct client *client, const struct message *mess
     context->device = device_for(executor, word_at(indices, 0));
     context->orders_on_host = count > 1 && is_pocl(context->device->platform_name);
     context->shares_host_memory = share_host_memory(ids, count);
-    for (size_t i = 0; i < word_count(indices); i++)
-        context->discrete |= is_discrete(device_for(executor, word_at(indices, i)));
+    context->takes_any_address = context->shares_host_memory;
+    for (size_t i = 0; i < word_count(indices); i++) {
+        const struct device *device = device_for(executor, word_at(indices, i));
+        context->discrete |= is_discrete(device);
+        context->takes_any_address &= device_takes_any_address(device);
+    }
     cl_platform_id platform = context->device->platform;
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
     cl_int status;

@@ -1,5 +1,6 @@
 /* Kernels: their signatures, arguments and launches. */
 #include "proxy/executor/cl/command.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 
@@ -115,6 +116,9 @@ static cl_int set_argument(struct executor *executor, struct command *command,
         if (!sampler)
             return CL_INVALID_SAMPLER;
         value = (uintptr_t)sampler->handle;
+    } else if (argument.kind == ARGUMENT_POINTER) {
+        data = svm_translate(executor, value);
+        argument.value = (uintptr_t)data;
     } else if (argument.kind == ARGUMENT_LOCAL) {
         data = NULL;
     } else if (argument.kind != ARGUMENT_VALUE) {
@@ -128,7 +132,10 @@ static cl_int set_argument(struct executor *executor, struct command *command,
         return CL_INVALID_ARG_SIZE;
     if (comparable && !memcmp(&function->set[index], &argument, sizeof(argument)))
         return CL_SUCCESS;
-    cl_int status = CL(clSetKernelArg, function->handle, index, argument.size, data);
+    cl_int status = argument.kind != ARGUMENT_POINTER
+                        ? CL(clSetKernelArg, function->handle, index, argument.size, data)
+                    : data ? CL(clSetKernelArgSVMPointer, function->handle, index, data)
+                           : CL(clSetKernelArg, function->handle, index, sizeof(cl_mem), NULL);
     function->set[index] = status ? (struct argument_words){0} : argument;
     return status;
 }
@@ -154,12 +161,13 @@ static cl_int launch(struct command *command, const struct launch_fields *fields
         return CL_INVALID_WORK_DIMENSION;
     if (argument_count(fields->arguments) != function->argument_count)
         return CL_INVALID_KERNEL_ARGS;
-    for (cl_uint i = 0; i < function->argument_count; i++) {
-        cl_int status = set_argument(executor, command, function, i,
-                                     argument_at(fields->arguments, i), fields->values);
-        if (status)
-            return status;
-    }
+    cl_int status =
+        function->build->context->svm.first ? svm_begin_launch(command, function) : CL_SUCCESS;
+    for (cl_uint i = 0; i < function->argument_count && !status; i++)
+        status = set_argument(executor, command, function, i, argument_at(fields->arguments, i),
+                              fields->values);
+    if (status)
+        return status;
     bool has_offset = fields->offset[0] | fields->offset[1] | fields->offset[2];
     return ENQUEUE(command, clEnqueueNDRangeKernel, function->handle, (cl_uint)fields->dimensions,
                    has_offset ? fields->offset : NULL, fields->size,

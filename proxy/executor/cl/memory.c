@@ -1,5 +1,6 @@
 #include "proxy/executor/cl/memory.h"
 
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/cl/vendor.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
@@ -40,6 +41,13 @@ cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void
     } else if (parent) {
         memory->handle = CL(clCreateSubBuffer, parent, memory->flags, CL_BUFFER_CREATE_TYPE_REGION,
                             &(cl_buffer_region){memory->offset, memory->size}, &status);
+    } else if (memory->svm) {
+        host = svm_acquire(memory->svm);
+        if (!host)
+            return memory->context->takes_any_address ? CL_INVALID_HOST_PTR
+                                                      : CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        memory->handle = CL(clCreateBuffer, context, memory->flags | CL_MEM_USE_HOST_PTR,
+                            memory->size, host, &status);
     } else {
         memory->handle =
             CL(clCreateBuffer, context, memory->flags | host_flags, memory->size, host, &status);
@@ -63,6 +71,8 @@ static void destroy_memory(struct executor *executor, struct object *object)
     if (memory->guard)
         CL(clReleaseEvent, memory->guard);
     memory_release_handle(memory);
+    if (memory->svm)
+        svm_detach(memory);
 }
 
 static struct memory *new_memory(struct executor *executor, struct context *context,
@@ -128,13 +138,17 @@ struct job *run_create_buffer(struct client *client, const struct message *messa
     cl_mem_flags host_flags = fields->initial.size ? CL_MEM_COPY_HOST_PTR
                               : host               ? host_pointer_flags(context, fields->flags)
                                                    : 0;
-    cl_int status = memory_create_handle(memory, host_flags, host);
+    cl_int status = fields->address ? svm_attach(executor, memory, fields) : CL_SUCCESS;
+    if (!status)
+        status = memory_create_handle(memory, host_flags, host);
     /* The flag only lifts a limit, so a driver that grants the size without it has no need of it.
      */
     if (status == CL_INVALID_VALUE && from.accepted && memory->flags & UNRESTRICTED_SIZE_FLAG) {
         memory->flags &= ~UNRESTRICTED_SIZE_FLAG;
         status = memory_create_handle(memory, host_flags, host);
     }
+    if (!status)
+        svm_inspect_for_app(client, WHOSE_APP, fields->initial);
     return reply_made(client, message, fields->id,
                       object_add(executor, memory, fields->id, status));
 }

@@ -6,7 +6,6 @@
 
 #include "proxy/executor/core/state.h"
 
-/* Without its handle, an object is still a full description of itself. */
 /* The most that the executor may hold on its devices just now. */
 static inline uint64_t memory_room(const struct executor *executor)
 {
@@ -16,5 +15,6 @@ static inline uint64_t memory_room(const struct executor *executor)
     return executor->memory_limit ? MIN(executor->memory_limit, allowed) : allowed;
 }
 
+/* Without its handle, an object is still a full description of itself. */
 cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void *host);
 void memory_release_handle(struct memory *memory);

@@ -3,6 +3,7 @@
 #include "crane/wire/chunk_hash.h"
 #include "proxy/executor/cl/command.h"
 #include "proxy/executor/cl/output.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/wait.h"
 
@@ -96,6 +97,7 @@ void send_read_data(struct client *client, uint64_t event, struct bytes known, s
                     struct bytes data)
 {
     size_t step = known.size ? CHUNK_SIZE : PIECE_SIZE, unflushed = 0;
+    svm_inspect_for_app(client, WHOSE_DEVICE, data);
     for (size_t sent = 0; sent < data.size; sent += step) {
         struct bytes piece = bytes_from(data, sent);
         piece.size = MIN(piece.size, step);

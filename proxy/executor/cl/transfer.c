@@ -3,6 +3,7 @@
 #include "proxy/executor/cl/box.h"
 #include "proxy/executor/cl/parts.h"
 #include "proxy/executor/cl/pending.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
 
@@ -173,6 +174,7 @@ static struct job *take_bytes(struct client *client, struct bytes bytes)
 {
     struct incoming *in = client->incoming;
     bytes.size = MIN(bytes.size, in->size - in->received);
+    svm_inspect_for_app(client, WHOSE_APP, bytes);
     while (bytes.size && !in->status) {
         size_t size = MIN(bytes.size, in->end - in->received);
         memcpy(in->target + (in->received - in->start), bytes.data, size);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "crane/base/addresses.h"
 #include "crane/base/list.h"
 #include "crane/base/map.h"
 #include "crane/base/opencl.h"
@@ -39,6 +40,7 @@ enum kind {
     KIND_SAMPLER,
     KIND_BUILD,
     KIND_FUNCTION,
+    KIND_RESERVATION,
 };
 
 /* The table holds one reference. Children and running jobs hold the others. */
@@ -69,7 +71,14 @@ struct context {
     bool shares_host_memory; /* all of its devices do */
     bool discrete;           /* any of them is */
     struct pinned pinned;
-    cl_event bundle_guard; /* as a memory's guard, for all that are no larger than a chunk */
+    /* As a memory's guard, for SVM and for all that are no larger than a chunk. */
+    cl_event common_guard;
+
+    /* See svm.h. */
+    bool takes_any_address;
+    struct list svm;
+    uint64_t svm_changes; /* counts those to the list, and to its addresses */
+    uint64_t launched;    /* the version of the last launch, which may have written all of it */
 };
 
 struct queue {
@@ -103,7 +112,13 @@ struct memory {
     /* Roots only. */
     uint64_t version; /* of the last command that may have written it */
     cl_event guard;   /* a migrator's read in flight, which writers must wait for */
+    struct svm *svm;  /* if the app has an address for it */
 };
+
+static inline uint64_t memory_version(const struct memory *root)
+{
+    return root->svm ? MAX(root->version, root->context->launched) : root->version;
+}
 
 struct sampler {
     struct object object;
@@ -126,6 +141,7 @@ struct function {
     cl_kernel handle;
     cl_uint argument_count;
     struct argument_words *set; /* what the driver's kernel holds now */
+    uint64_t svm_changes;       /* its context's, when the driver was told what it may reach */
 };
 
 /* An event for which the driver has been asked to call back. */
@@ -144,6 +160,14 @@ struct allowance {
     bool is_denied;
 };
 
+/* See svm.h. The reply to `count_addresses` has these. */
+struct address_counts {
+    uint64_t chosen;    /* allocations whose addresses the driver has chosen */
+    uint64_t displaced; /* those among them that the app has at another address */
+    uint64_t strays;    /* a migrator's transfers that have had a displaced one's address in them */
+    uint64_t in_values; /* launches with an address inside a value */
+};
+
 struct executor {
     pthread_mutex_t lock;
     _Atomic unsigned references; /* its creator, its server threads, and drivers' callbacks */
@@ -160,6 +184,11 @@ struct executor {
     uint64_t version; /* counts commands */
     _Atomic uint64_t device_bytes;
     uint64_t memory_limit; /* zero for none */
+
+    /* See svm.h. */
+    struct address_set app_addresses, displaced_in_app, displaced_on_device;
+    struct address_counts address_counts;
+    bool reported_stray;
 
     /* See sharing/. A set of devices has a bit for each one's number. */
     struct activity *_Atomic activity;

@@ -1,5 +1,6 @@
 #include "proxy/executor/migration/bundle.h"
 
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/device.h"
 #include "proxy/executor/core/wait.h"
@@ -113,7 +114,7 @@ static struct slice *begin(struct client *client, const struct message *message,
         first = word_at(runs, i);
     struct slice *slice = slice_begin(client, message, first);
     if (slice)
-        slice->guard = &slice->memory->context->bundle_guard;
+        slice->guard = &slice->memory->context->common_guard;
     return slice;
 }
 
@@ -138,5 +139,7 @@ struct job *bundle_store(struct client *client, const struct message *message)
     cl_int status = list_items(slice, &bundle, message->store.runs);
     if (!status && bundle.size != message->store.bytes.size)
         status = CL_INVALID_VALUE;
+    if (!status)
+        svm_inspect_runs(client->executor, WHOSE_APP, message->store.runs, bundle.host);
     return slice_submit(slice, status ? status : enqueue_bundle(slice, &bundle));
 }

@@ -2,6 +2,7 @@
 
 #include "crane/base/headroom.h"
 #include "proxy/executor/cl/memory.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/cl/vendor.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
@@ -13,6 +14,7 @@ struct freeze {
     const struct client *client;
     struct prepare_freeze_fields wanted;
     bool is_taken;
+    uint64_t version;    /* when it was taken */
     struct map memories; /* by the allocation's id. Each holds a reference */
     struct map reserved; /* copies that have yet to be filled, likewise */
     uint64_t on_device;  /* bytes of copies */
@@ -76,13 +78,14 @@ struct job *run_freeze(struct client *client, const struct message *message)
     if (!client->owns || !freeze || freeze->is_taken)
         return reply(client, message, CL_INVALID_OPERATION);
     freeze->is_taken = true;
+    freeze->version = executor->version;
     freeze->read_at = now();
     AUTO_BUFFER(ids);
     list_for_each (struct memory, memory, &executor->memories) {
         uint64_t id = memory->object.id;
         memory->context->settled = executor->version;
         if (memory->root != memory || object_find(executor, id, KIND_MEMORY) != memory ||
-            (memory->version <= freeze->wanted.version && id <= freeze->wanted.last_id))
+            (memory_version(memory) <= freeze->wanted.version && id <= freeze->wanted.last_id))
             continue;
         buffer_add_word(&ids, id);
         if (ids.failed || !map_put(&freeze->memories, id, memory)) {
@@ -267,6 +270,22 @@ static void preserve(struct executor *executor, uint64_t id)
     object_unref(executor, &original->object);
 }
 
+/* Only the first launch has anything to do. The list may change while the lock is dropped. */
+static void preserve_svm(struct executor *executor, uint64_t function_id)
+{
+    const struct function *function = object_find(executor, function_id, KIND_FUNCTION);
+    if (!function || !executor->freeze->is_taken ||
+        function->build->context->launched > executor->freeze->version)
+        return;
+    AUTO_BUFFER(ids);
+    list_for_each (struct svm, svm, &function->build->context->svm)
+        buffer_add_word(&ids, svm->memory->object.id);
+    if (ids.failed)
+        freeze_drop(executor, NULL);
+    for (size_t i = 0; i < word_count(buffer_bytes(&ids)); i++)
+        preserve(executor, word_at(buffer_bytes(&ids), i));
+}
+
 /* The copies, and what the app has freed, must not be why its allocation fails. */
 static void make_room(struct executor *executor, uint64_t context_id, uint64_t size)
 {
@@ -285,6 +304,7 @@ void freeze_preserve(struct executor *executor, const struct message *message)
     const struct create_image_fields *image = &message->create_image;
     switch (message->op) {
     case OP_LAUNCH:
+        preserve_svm(executor, message->launch.function);
         for (size_t i = 0; i < argument_count(message->launch.arguments); i++) {
             struct argument_words argument = argument_at(message->launch.arguments, i);
             if (argument.kind == ARGUMENT_MEMORY)

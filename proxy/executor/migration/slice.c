@@ -3,6 +3,7 @@
 #include "crane/base/headroom.h"
 #include "proxy/executor/cl/box.h"
 #include "proxy/executor/cl/event.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/core/client.h"
 #include "proxy/executor/core/object.h"
 #include "proxy/executor/core/wait.h"
@@ -20,12 +21,26 @@ static void wait_slice(struct job *job)
         slice->digest(slice);
 }
 
+static void inspect_fetched(struct slice *slice)
+{
+    struct executor *executor = slice->job.client->executor;
+    const struct fetch_fields *fields = &slice->fetch;
+    if (fields->searches) {
+        slice->value = svm_search(executor, fields->searches, buffer_bytes(&slice->result));
+        slice->result.size = 0;
+    } else {
+        svm_inspect_runs(executor, WHOSE_DEVICE, fields->runs, fields->into ?: slice->result.data);
+    }
+}
+
 static void end_slice(struct job *job)
 {
     struct slice *slice = (struct slice *)job;
     struct memory *memory = slice->memory;
-    if (!job->status)
+    if (!job->status) {
         memory->context->settled = MAX(memory->context->settled, slice->settles);
+        inspect_fetched(slice);
+    }
     if (slice->done) {
         if (*slice->guard == slice->done) {
             CL(clReleaseEvent, *slice->guard);
@@ -47,7 +62,7 @@ cl_int slice_follow_writers(struct slice *slice, const struct memory *memory)
 {
     struct executor *executor = slice->job.client->executor;
     struct context *context = slice->memory->context;
-    if (slice->settles || (memory->version <= context->settled && !context->orders_on_host))
+    if (slice->settles || (memory_version(memory) <= context->settled && !context->orders_on_host))
         return CL_SUCCESS;
     slice->settles = executor->version;
     list_for_each (struct queue, queue, &executor->queues) {
@@ -91,7 +106,7 @@ struct slice *slice_begin(struct client *client, const struct message *message, 
     struct slice *slice = job_new(client, message, sizeof(*slice), memory, wait_slice, end_slice);
     if (slice) {
         slice->memory = memory;
-        slice->guard = &memory->guard;
+        slice->guard = memory->svm ? &memory->context->common_guard : &memory->guard;
         slice->queue = memory->context->own_queue;
         slice->job.status = slice_follow_writers(slice, memory);
     }
@@ -216,6 +231,7 @@ cl_int unload_reads(const struct staging *pinned)
 
 char *slice_target(struct slice *slice, const struct fetch_fields *fields, size_t size)
 {
+    slice->fetch = *fields;
     if (fields->into)
         return fields->into;
     /* The reply is a second copy. */
@@ -254,6 +270,7 @@ struct job *run_store(struct client *client, const struct message *message)
         return NULL;
     if (total_size(slice->memory, fields->runs) != fields->bytes.size)
         return slice_submit(slice, CL_INVALID_VALUE);
+    svm_inspect_runs(client->executor, WHOSE_APP, fields->runs, fields->bytes.data);
     return slice_submit(slice, enqueue_runs(slice->memory, &slice->pinned, fields->runs,
                                             (char *)fields->bytes.data, true));
 }
@@ -321,7 +338,7 @@ struct job *run_versions(struct client *client, const struct message *message)
     list_for_each (struct memory, memory, &client->executor->memories) {
         if (memory->root == memory) {
             buffer_add_word(&pairs, memory->object.id);
-            buffer_add_word(&pairs, memory->version);
+            buffer_add_word(&pairs, memory_version(memory));
         }
     }
     send_reply(client, message->tag,

@@ -20,8 +20,9 @@ struct slice {
     struct staging pinned;
     /* If set, it makes the result once the commands have succeeded. It runs with no lock. */
     void (*digest)(struct slice *slice);
-    void *argument; /* the digest's; freed with the slice */
-    uint64_t value; /* for the reply */
+    void *argument;            /* the digest's; freed with the slice */
+    uint64_t value;            /* for the reply */
+    struct fetch_fields fetch; /* borrowed, as a store's bytes are */
 };
 
 /* On failure, replies and returns NULL. Enqueue on slice->queue, then submit. */

@@ -1,6 +1,7 @@
 #include "proxy/executor/migration/spill.h"
 
 #include "proxy/executor/cl/memory.h"
+#include "proxy/executor/cl/svm.h"
 #include "proxy/executor/cl/transfer.h"
 #include "proxy/executor/core/wait.h"
 #include "proxy/executor/migration/freeze.h"
@@ -27,8 +28,11 @@ void spill_release_memory(struct executor *executor)
 {
     for (struct node *node = executor->memories.last; node; node = node->previous)
         memory_release_handle(list_entry(node, struct memory));
-    list_for_each (struct memory, memory, &executor->memories)
+    list_for_each (struct memory, memory, &executor->memories) {
+        if (memory->svm)
+            svm_release(memory->svm);
         pinned_trim(memory->context);
+    }
 
     /* Kernels remember their arguments, to save setting them again. */
     struct function *function;

@@ -8,6 +8,8 @@ static uint64_t allocation_size(const struct message *message)
     const struct create_image_fields *image = &message->create_image;
     if (message->op == OP_CREATE_IMAGE && !image->parent)
         return image->extent[0] * image->extent[1] * image->extent[2] * image->pixel_size;
+    if (message->op == OP_RESERVE_ADDRESS)
+        return message->reserve_address.size;
     return message->op == OP_CREATE_BUFFER ? message->create_buffer.size : 0;
 }
 
