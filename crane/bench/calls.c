@@ -45,6 +45,7 @@ enum {
     X(CreateProgramWithSource)                                                                     \
     X(EnqueueNDRangeKernel)                                                                        \
     X(EnqueueReadBuffer)                                                                           \
+    X(EnqueueSVMMemcpy)                                                                            \
     X(EnqueueWriteBuffer)                                                                          \
     X(Finish)                                                                                      \
     X(GetDeviceIDs)                                                                                \
@@ -53,7 +54,9 @@ enum {
     X(GetPlatformInfo)                                                                             \
     X(ReleaseMemObject)                                                                            \
     X(RetainMemObject)                                                                             \
-    X(SetKernelArg)
+    X(SVMAlloc)                                                                                    \
+    X(SetKernelArg)                                                                                \
+    X(SetKernelArgSVMPointer)
 
 static struct {
 #define DECLARE(name) __typeof__(cl##name) *(name);
@@ -299,6 +302,24 @@ static void print_device_name(void)
 
 /* The modes */
 
+/* It comes last, since any launch may write SVM once there is some. */
+static void measure_svm(double seconds)
+{
+    cl_device_svm_capabilities capabilities = 0;
+    cl.GetDeviceInfo(device, CL_DEVICE_SVM_CAPABILITIES, sizeof(capabilities), &capabilities, NULL);
+    cl_uint *words = capabilities ? cl.SVMAlloc(context, 0, 2 * sizeof(cl_uint), 0) : NULL;
+    if (!words)
+        return;
+    cl_uint values[] = {expected_total, current_addend};
+    CALL(EnqueueSVMMemcpy, queue, CL_TRUE, words, values, sizeof(values), 0, NULL, NULL);
+    CALL(SetKernelArgSVMPointer, kernel, 0, &words[0]);
+    CALL(SetKernelArgSVMPointer, kernel, 1, &words[1]);
+    report("streamed launch with SVM", time_of(launch, LAUNCH_BATCH, seconds));
+    CALL(EnqueueSVMMemcpy, queue, CL_TRUE, values, words, sizeof(values), 0, NULL, NULL);
+    if (values[0] != expected_total)
+        fail("a launch on SVM was lost");
+}
+
 static void measure_calls(void)
 {
     const double seconds = 0.1;
@@ -310,6 +331,7 @@ static void measure_calls(void)
     report("set an argument", time_of(set_argument, 50000, seconds));
     report("device query", time_of(query, 50000, seconds));
     report("retain and release", time_of(retain_and_release, 50000, seconds));
+    measure_svm(2 * seconds);
 }
 
 static void measure_simulated(void)
