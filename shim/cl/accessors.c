@@ -69,7 +69,7 @@ cl_int accessors_attach(struct build *build)
     AUTO_BUFFER(shown);
     cl_int status = names ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY;
     for (char *rest = names, *name; !status && (name = strtok_r(rest, ";", &rest));) {
-        if (strncmp(name, PREFIX, strlen(PREFIX)))
+        if (strncmp(name, PREFIX, strlen(PREFIX)) != 0)
             buffer_printf(&shown, "%s%s", shown.size ? ";" : "", name);
         else if (build->saves_variables)
             status = attach(build, name);

@@ -216,20 +216,12 @@ static size_t find_block(cl_mem memory, size_t at, bool differs)
     return MIN(at, memory->size);
 }
 
-static cl_int push_in_turn(cl_mem memory, cl_command_queue queue)
+static cl_int push_changes(cl_mem memory, cl_command_queue queue)
 {
     struct allocation *allocation = memory->allocation;
-    struct host_box whole = host_range(memory->host, memory->size);
-    for (cl_event read; (read = reads_find(&whole, NULL)) && !wait_for_events(1, &read);)
-        continue;
-    /* The driver itself may be filling these pages, or still reading the twin. */
-    if (connection_passes_pointers(app.connection))
-        finish_all_queues(NEVER);
-    cl_int status = allocation->twin ? CL_SUCCESS : make_twin(memory, queue);
-    size_t start = status ? memory->size : find_block(memory, 0, true);
+    size_t start = find_block(memory, 0, true);
     /* Whole blocks are written, so the twin must first have all that the device has. */
-    if (start < memory->size && allocation->written_by)
-        status = pull_in_turn();
+    cl_int status = start < memory->size && allocation->written_by ? pull_in_turn() : CL_SUCCESS;
     while (!status && (start = find_block(memory, start, true)) < memory->size) {
         size_t size = find_block(memory, start + BLOCK, false) - start;
         memcpy(allocation->twin + start, memory->host + start, size);
@@ -242,6 +234,18 @@ static cl_int push_in_turn(cl_mem memory, cl_command_queue queue)
         start += size;
     }
     return status;
+}
+
+static cl_int push_in_turn(cl_mem memory, cl_command_queue queue)
+{
+    struct host_box whole = host_range(memory->host, memory->size);
+    for (cl_event read; (read = reads_find(&whole, NULL)) && !wait_for_events(1, &read);)
+        continue;
+    /* The driver itself may be filling these pages, or still reading the twin. */
+    if (connection_passes_pointers(app.connection))
+        finish_all_queues(NEVER);
+    cl_int status = memory->allocation->twin ? CL_SUCCESS : make_twin(memory, queue);
+    return status ? status : push_changes(memory, queue);
 }
 
 static void keep_if_coherent(void *memories, void *object)

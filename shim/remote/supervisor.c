@@ -122,7 +122,7 @@ void supervisor_ask_to_move(void)
 static bool consult_at(int socket, const struct message *request, struct buffer *text)
 {
     AUTO_BUFFER(storage);
-    struct message each = {0};
+    struct message each = {.op = OP_REPLY};
     bool is_open = socket >= 0 && socket_send(socket, request);
     buffer_clear(text);
     while (is_open && (is_open = socket_receive(socket, &storage, &each)) && each.op == OP_ANSWER)

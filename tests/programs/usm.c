@@ -8,7 +8,8 @@
 #define FIND(function)                                                                             \
     ({                                                                                             \
         static function##_fn found_;                                                               \
-        found_ = found_ ?: clGetExtensionFunctionAddressForPlatform(platform, #function);          \
+        if (!found_)                                                                               \
+            found_ = clGetExtensionFunctionAddressForPlatform(platform, #function);                \
         CHECK(found_);                                                                             \
         found_;                                                                                    \
     })

@@ -59,7 +59,8 @@ int main(void)
     char *both = allocate(sizeof(counter) + sizeof(kernel));
     sprintf(both, "%s%s", counter, kernel);
 
-    struct instance instances[3] = {start(build_source(both, OPTIONS))};
+    struct instance instances[3];
+    instances[0] = start(build_source(both, OPTIONS));
     count(&instances[0]);
     stop("launched once");
     unsigned char *binary = binary_of(instances[0].program, &size);

@@ -137,9 +137,9 @@ static void describe_hidden(struct client *client, uint64_t tag, size_t index)
                       hidden[i].param))
             continue;
         const char *sign = hidden[i].sign;
-        char bits = 0;
+        int bits = 0;
         for (size_t j = 0; j < value.size; j++)
-            bits |= value.data[j];
+            bits |= (unsigned char)value.data[j];
         if (!*sign ? bits : !sign[1] ? bits & *sign : strstr(value.data, sign) != NULL)
             buffer_printf(&names, "%s\n", hidden[i].name);
     }
