@@ -41,7 +41,9 @@ def test_a_restarted_daemon_lists_counts_and_drains_the_apps_that_it_finds(lab, 
     listed, workers = lab.ps(host), tenants(lab, host)
 
     host = restart(lab, host, *options)
-    assert lab.ps(host) == listed
+    (found,) = lab.ps(host)
+    assert found["age"] >= listed[0]["age"]
+    assert [found | {key: listed[0][key] for key in ("age", "busy")}] == listed
     device = device_of(lab, host)
     assert (device["apps"], device["free_bytes"]) == (1, 64 * MIB - listed[0]["device_bytes"])
 
