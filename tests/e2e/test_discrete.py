@@ -45,6 +45,7 @@ def test_large_transfers_need_no_mapping(lab):
     assert lab.start(command, driver=DISCRETE_OLD).finish() == lab.native(command, POCL)
 
 
+@pytest.mark.long
 def test_a_device_with_small_work_groups_can_be_scanned(lab):
     app = lab.start(lab.program("hold", "noise", 2))
     app.expect_line("ready")

@@ -21,6 +21,7 @@ def drain(lab, host, *options):
     return {app["name"]: app for app in report["apps"]}
 
 
+@pytest.mark.long
 def test_four_apps_each_land_where_they_fit(lab):
     """Only one way fits them all, and the small apps would rather have the large device."""
     source = lab.serve()

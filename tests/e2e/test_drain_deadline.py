@@ -129,6 +129,7 @@ def test_apps_whose_copies_would_be_late_are_all_suspended_in_time(lab, count):
         app.finish()
 
 
+@pytest.mark.long
 def test_a_crowd_is_suspended_without_waiting_for_the_compiler(lab):
     source, _ = serve_slowly(lab, slow="disposable.Drivers.rehearse")
     command = lab.program("steady", 1, "idle")

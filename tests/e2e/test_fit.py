@@ -141,6 +141,7 @@ def test_a_foreign_binary_pins_the_app_to_its_driver(lab):
     expect_refusal(app, lab.serve(INTEL), "binary")
 
 
+@pytest.mark.long
 def test_an_app_that_uses_little_moves_to_a_smaller_device(lab):
     lab.start(lab.program("queries")).tour([POCL_SMALL])
 

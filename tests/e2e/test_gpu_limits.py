@@ -100,6 +100,7 @@ def test_a_pool_grants_the_buffers_that_all_its_members_do(lab, gpu, member, exp
     assert verdicts(app.finish()) == expected
 
 
+@pytest.mark.long
 def test_a_move_asks_the_driver_about_a_work_group_that_it_denies_running(lab):
     launch = "launch mixed 1024 512 1"
     app = start(lab, f"build -DMIXED {launch} stop {launch}", driver=POCL)

@@ -191,6 +191,7 @@ def test_an_app_that_is_started_past_the_preload_is_reported(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_an_app_that_is_linked_with_a_driver_moves(lab):
     command = ["env", f"LD_PRELOAD={INTEL.library}", *lab.program("buffers")]
     app = lab.start(command, driver=INTEL)

@@ -17,7 +17,7 @@ MODES = [
     *("queued", "long_kernel", "new_program", "one_bit", "const_pointer", "sub_buffer"),
     *("mapping", "image", "threads", "deep_queue", "churn"),
 ]
-QUICK = ["const_pointer", "churn", "one_bit"]
+QUICK = ["churn", "one_bit"]
 
 
 def holding(lab, *arguments, options=(), **where):
@@ -100,6 +100,7 @@ def test_zeros_are_not_sent(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_only_what_changed_is_sent_again(lab):
     app = holding(lab, "noise", 128, 1, 1024, options=ROUTES["zmq"], on=lab.serve())
     report = app.move(lab.serve(INTEL)).json
@@ -144,6 +145,7 @@ def test_data_is_compressed_only_on_a_slow_link(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_an_app_that_outruns_the_link_is_throttled(lab, monkeypatch):
     """Only to keep a limit, and if it has no journal for a replay."""
     monkeypatch.setenv("CRANE_HOME", str(lab.home))

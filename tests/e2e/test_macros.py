@@ -88,6 +88,7 @@ def test_an_extension_without_a_macro_is_honoured(lab):
     assert lab.start(command, driver=INTEL).tour([RUSTICL]) == lab.native(command, INTEL)
 
 
+@pytest.mark.long
 def test_a_pool_hides_macros_even_from_a_cached_binary(lab):
     names = ["cl_khr_fp64", "__opencl_c_fp64", "__opencl_c_pipes", "__OPENCL_VERSION__"]
     command = lab.program("macros", "-cl-std=CL3.0", *names)

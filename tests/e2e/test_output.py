@@ -1,5 +1,7 @@
 """What the commands print for people."""
 
+import pytest
+
 from crane.cli import COMMANDS
 from tests.drivers import INTEL
 from tests.harness import CRANE
@@ -7,6 +9,7 @@ from tests.harness.faults import start_steady
 from tests.harness.namespaces import Network
 
 
+@pytest.mark.long
 def test_tables_and_summaries_fit_80_columns_and_warn_of_nothing_idle(lab):
     source, destination = lab.serve(), lab.serve(INTEL)
     app = start_steady(lab, "--pool", f"{source},{destination}")
@@ -27,6 +30,7 @@ def test_tables_and_summaries_fit_80_columns_and_warn_of_nothing_idle(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_only_a_dry_run_tells_what_a_destination_lacks(lab):
     app, host = start_steady(lab), lab.serve(INTEL)
     assert f"local,{host}" in app.migrate(host, "--dry-run").succeeded().stdout

@@ -98,6 +98,7 @@ def test_one_of_two_apps_moves_up_when_the_faster_device_comes_free(lab):
         app.finish()
 
 
+@pytest.mark.long
 def test_speeds_are_measured_once_and_decide_the_choice(lab):
     hosts = [lab.serve(RUSTICL), lab.serve(POCL)]
     app = start_steady(lab, "--pool", ",".join(map(str, hosts)), "--prefer", "fast", idle=True)
@@ -143,6 +144,7 @@ def test_auto_takes_the_cheapest_that_fits_and_explains_the_rest(lab):
     app.finish()
 
 
+@pytest.mark.long
 def test_each_device_of_a_host_has_its_own_price_and_memory(lab):
     host = lab.serve(POCL_TWO)
     write_pool(lab, [{"host": host, "price": 2}, {"host": host, "device": 1, "price": 1}])

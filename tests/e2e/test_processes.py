@@ -36,6 +36,7 @@ def expect_whole_at_home(lab, app, destination):
     app.finish()
 
 
+@pytest.mark.long
 def test_a_host_with_room_for_one_process_gets_none(lab):
     app, small = start_pair(lab), lab.serve(POCL, "--max-apps", "1")
     for options in (["--dry-run"], []):

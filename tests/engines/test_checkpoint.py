@@ -70,6 +70,7 @@ def test_a_job_goes_on_in_another_network_on_another_driver(lab, folder, program
     assert job.stderr == ""
 
 
+@pytest.mark.long
 def test_restoring_twice_gives_two_jobs_beside_the_original(lab, folder):
     original = start_job(lab)
     count(original, 1)
