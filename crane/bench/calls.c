@@ -310,7 +310,7 @@ static void measure_svm(double seconds)
     cl_uint *words = capabilities ? cl.SVMAlloc(context, 0, 2 * sizeof(cl_uint), 0) : NULL;
     if (!words)
         return;
-    cl_uint values[] = {expected_total, current_addend};
+    cl_uint in_buffer = expected_total, values[] = {expected_total, current_addend};
     CALL(EnqueueSVMMemcpy, queue, CL_TRUE, words, values, sizeof(values), 0, NULL, NULL);
     CALL(SetKernelArgSVMPointer, kernel, 0, &words[0]);
     CALL(SetKernelArgSVMPointer, kernel, 1, &words[1]);
@@ -318,6 +318,7 @@ static void measure_svm(double seconds)
     CALL(EnqueueSVMMemcpy, queue, CL_TRUE, values, words, sizeof(values), 0, NULL, NULL);
     if (values[0] != expected_total)
         fail("a launch on SVM was lost");
+    expected_total = in_buffer;
 }
 
 static void measure_calls(void)

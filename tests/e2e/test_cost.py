@@ -122,6 +122,13 @@ def test_the_cost_of_a_backlog_is_linear(lab, mode):
     assert instructions(lab, mode, 4000) < 2.2 * instructions(lab, mode, 2000)
 
 
+def test_the_benchmark_measures_a_launch_with_svm(lab):
+    options = ["--part", "calls", "--runs", 1, "--routes", "default"]
+    results = lab.crane("bench", "--json", *options).json
+    assert results["failed_parts"] == {}
+    assert "streamed launch with SVM" in str(results["comparisons"]["calls"])
+
+
 def test_the_benchmark_runs(lab):
     tiny = ["--only", "stencil", "--scale", 0.01, "--runs", 1, "--routes", "default"]
     results = lab.crane("bench", "--json", *tiny).json

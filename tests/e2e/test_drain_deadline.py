@@ -1,6 +1,7 @@
 """By a drain's deadline each app has moved or is suspended, whatever else is going on."""
 
 import json
+import pkgutil
 
 import pytest
 
@@ -22,8 +23,9 @@ from tests.harness.pools import wait_until_at, write_pool
 ENDLESS = ["--bandwidth", "20KB/s"]
 
 
-def serve_slowly(lab, *options, slow="embedded.EmbeddedExecutor.store"):
+def serve_slowly(lab, *options, slow="embedded.EmbeddedExecutor.store_each"):
     """A host at which a step of each move lasts until the file that it comes with is removed."""
+    assert pkgutil.resolve_name(f"crane.proxy.{slow}"), "Python would only warn of a wrong name"
     brake = lab.folder / "brake"
     brake.touch()
     (lab.folder / "sitecustomize.py").write_text(
