@@ -315,7 +315,8 @@ class Fit:
     def check_use(self, use: Message) -> list[Trial]:
         """After its function has been made. Returns what only the driver can settle."""
         kernel = self._kernels[use.function]
-        if self._was_taken(use, [kernel.device]):
+        # A setting can change the size of sub-groups, and none of the device's answers.
+        if use.op == "usage" and self._was_taken(use, [kernel.device]):
             return []
         if use.op == "usage" and (rejection := next(kernel.rejections(use), None)):
             raise BeyondLimit(rejection)

@@ -146,7 +146,7 @@ class WidthCheck:
         if use.op != "sub_group_query" or not use.implied:
             return False
         build = self._records.live[self._records.live[use.function].build]
-        if self._force and build.device in self._narrower:
+        if build.device in (self._narrower if self._force else self._unchanged):
             return True
         # The shim goes by the text, in which a portable path still has the branches that it skips.
         portable = self._seen[build.device].number("PORTABLE_WIDTH")

@@ -25,12 +25,13 @@ ENDLESS = ["--bandwidth", "20KB/s"]
 
 def serve_slowly(lab, *options, slow="embedded.EmbeddedExecutor.store_each"):
     """A host at which a step of each move lasts until the file that it comes with is removed."""
-    assert pkgutil.resolve_name(f"crane.proxy.{slow}"), "Python would only warn of a wrong name"
+    slow = f"crane.proxy.{slow}"
+    assert pkgutil.resolve_name(slow), "Python would only warn of a wrong name"
     brake = lab.folder / "brake"
     brake.touch()
     (lab.folder / "sitecustomize.py").write_text(
         "import os, time\n"
-        f"from crane.proxy import {slow.partition('.')[0]}\n"
+        f"import {slow.rsplit('.', 2)[0]}\n"
         f"def held(*arguments, step={slow}, **keywords):\n"
         f"    open({f'{brake}.reached'!r}, 'w').close()\n"
         f"    while os.path.exists({str(brake)!r}):\n"
@@ -105,7 +106,7 @@ def test_a_move_that_has_time_is_left_alone_and_named(lab):
 @pytest.mark.long
 def test_a_drain_replaces_a_move_of_the_supervisors_that_is_stuck(lab):
     source, target = lab.serve(), lab.serve()
-    cheap, brake = serve_slowly(lab, slow="warm.Warmer.warm")
+    cheap, brake = serve_slowly(lab, slow="worker.warm.Warmer.warm")
     write_pool(lab, {source: 1, target: 2})
     app = start_steady(lab, "--pool", "spot", mib=8)
     write_pool(lab, {source: 1, target: 2, cheap: 0})
@@ -133,7 +134,7 @@ def test_apps_whose_copies_would_be_late_are_all_suspended_in_time(lab, count):
 
 @pytest.mark.long
 def test_a_crowd_is_suspended_without_waiting_for_the_compiler(lab):
-    source, _ = serve_slowly(lab, slow="disposable.Drivers.rehearse")
+    source, _ = serve_slowly(lab, slow="disposable.Drivers.preflight")
     command = lab.program("steady", 1, "idle")
     apps = [lab.start(command, on=source, name=f"app{n}") for n in range(WINDOW + 1)]
     for app in apps:

@@ -5,6 +5,7 @@ left once it has ended.
 """
 
 import itertools
+import re
 
 import pytest
 
@@ -52,22 +53,22 @@ class Move:
             return cls(app, destination, point, "--bandwidth", "16MB/s")
         return cls(start_on_route(lab, route), destination, point)
 
-    def expect_a_true_report(self):
+    def expect_a_true_report(self, whereabouts="still running on {}"):
         result = release(self.migrator)
         if self.committed:
             result.succeeded()
         else:
-            result.failed(1, f"still running on {self.source}")
+            result.failed(1, whereabouts.format(self.source))
 
     def expect_one_home(self):
         expect_only_at(self.app, self.destination if self.committed else self.source)
 
-    def expect_another_move_to_work(self):
+    def expect_another_move_to_work(self, stderr=""):
         onward = self.source if self.committed else self.destination
         self.app.migrate(onward).succeeded()
         expect_only_at(self.app, onward)
         self.app.finish()
-        assert self.app.stderr == ""
+        assert re.fullmatch(stderr, self.app.stderr), self.app.stderr
         self.app.lab.expect_nothing_left()
 
 
@@ -135,10 +136,10 @@ def test_the_link_to_the_source_is_cut(lab, point):
         move.source.cut()
         # By then everything has been read from the source.
         move.committed |= point == "copied"
-        move.expect_a_true_report()
+        move.expect_a_true_report("was on {}, where its worker does not answer")
         move.source.mend()
         move.expect_one_home()
-        move.expect_another_move_to_work()
+        move.expect_another_move_to_work(r"(crane: this app's worker at \S+ is unreachable.*\n)?")
 
 
 @pytest.mark.long

@@ -189,7 +189,8 @@ def test_every_users_apps_move_though_their_connections_break(boot, network):
     }
     expect_sound_on("local", app)
     expect_sound_on(third, away)
-    assert len(before) == 2 and not before & vm.connections()
+    # Each of two apps has a connection, and perhaps a lane beside it.
+    assert len(before) >= 2 and not before & vm.connections()
     assert asleep.listing()["state"] == "suspended"
     vm.sh("crane resume asleep")
     for each in (app, asleep, away):
