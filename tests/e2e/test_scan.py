@@ -13,12 +13,12 @@ import crane
 from crane.api.messages import LIMITS
 from crane.api.queries import OWN_KEYS
 from crane.apps.location import LaunchConfig
-from crane.apps.session import Session
+from crane.apps.session import BUNDLE, Session
 from crane.migrator.memory.transfer import Transfer
 from crane.migrator.workers import acquire
 from crane.wire.address import Host, Target
 from crane.wire.codec import CHUNK_SIZE, Message, member, unpack_words
-from tests.drivers import DISCRETE, HOLLOW, NVIDIA_GPU, POCL, RUSTICL
+from tests.drivers import DISCRETE, HOLLOW, INTEL, NVIDIA_GPU, POCL, RUSTICL
 from tests.e2e.test_source_safety import reference_fingerprint
 from tests.harness import MIB, ROOT, sampled
 from tests.harness.ends import move_with_a_last_write, order, start_ends
@@ -279,3 +279,18 @@ def test_comparing_with_a_baseline(lab, driver, method):
         for ranges in ([count, 1], [0, 2], [0], [2**64 - 1, 1], [3, 1, 2, 0]):
             assert note(ranges, whole) == INVALID_VALUE
         assert another.call(request()).status == INVALID_OPERATION
+
+
+@pytest.mark.parametrize("driver", sampled([POCL, INTEL, DISCRETE], POCL), ids=str)
+def test_a_bundle_may_list_its_allocations_in_any_order(lab, driver):
+    target = Target(Host.parse(lab.serve(driver).address))
+    location = acquire(target, LaunchConfig("app", "", False, "shm", [], []), 0)
+    with Session(location) as session:
+        session.call(Message("select_devices"))
+        session.call(Message("create_context", id=1, devices=[0]))
+        for id in (2, 3, 4):
+            session.call(Message("create_buffer", id=id, context=1, flags=1, size=2))
+        session.call(Message("store", memory=BUNDLE, runs=[4, 2, 2, 2, 3, 2], bytes=b"442233"))
+        assert session.call(Message("fetch", memory=2, runs=[0, 2])).text == b"22"
+        fetched = session.call(Message("fetch", memory=BUNDLE, runs=[3, 2, 4, 2, 2, 2]))
+        assert fetched.text == b"334422"

@@ -34,6 +34,8 @@ cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void
     cl_mem parent =
         memory->root == memory ? NULL : ((struct memory *)memory->object.parent)->handle;
     cl_int status;
+    if (memory->size <= CHUNK_SIZE)
+        memory->serial = ++memory->context->last_serial;
     if (memory->type != CL_MEM_OBJECT_BUFFER) {
         cl_image_desc desc = describe_image(memory, parent);
         memory->handle =

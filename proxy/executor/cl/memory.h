@@ -15,6 +15,9 @@ static inline uint64_t memory_room(const struct executor *executor)
     return executor->memory_limit ? MIN(executor->memory_limit, allowed) : allowed;
 }
 
-/* Without its handle, an object is still a full description of itself. */
+/*
+ * Without its handle, an object is still a full description of itself. One that is no larger than a
+ * chunk needs the lock for this.
+ */
 cl_int memory_create_handle(struct memory *memory, cl_mem_flags host_flags, void *host);
 void memory_release_handle(struct memory *memory);

@@ -73,6 +73,7 @@ struct context {
     struct pinned pinned;
     /* As a memory's guard, for SVM and for all that are no larger than a chunk. */
     cl_event common_guard;
+    uint64_t last_serial;
 
     /* See svm.h. */
     bool takes_any_address;
@@ -111,6 +112,7 @@ struct memory {
     size_t offset, row_pitch; /* in the parent */
     /* Roots only. */
     uint64_t version; /* of the last command that may have written it */
+    uint64_t serial;  /* of its handle, in the order of creation, if it is no larger than a chunk */
     cl_event guard;   /* a migrator's read in flight, which writers must wait for */
     struct svm *svm;  /* if the app has an address for it */
 };

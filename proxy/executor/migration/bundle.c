@@ -29,11 +29,19 @@ static void CL_CALLBACK copy_in_place(void *argument)
     }
 }
 
+static int compare_serials(const void *first, const void *second)
+{
+    const struct item *a = first, *b = second;
+    return (a->memory->serial > b->memory->serial) - (a->memory->serial < b->memory->serial);
+}
+
 /* On a CPU driver, a command costs more than copying a chunk does. */
 static cl_int enqueue_in_place(struct slice *slice, struct bundle *bundle)
 {
     cl_mem handles[MAX_BUNDLE];
     const void *places[MAX_BUNDLE];
+    /* PoCL sorts the handles by age, and leaves their places as they were. */
+    qsort(bundle->items, bundle->count, sizeof(*bundle->items), compare_serials);
     for (size_t i = 0; i < bundle->count; i++) {
         handles[i] = bundle->items[i].data;
         places[i] = &bundle->items[i].data;

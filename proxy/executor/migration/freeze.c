@@ -162,8 +162,12 @@ typedef cl_int fill_fn(const struct memory *copy, const struct memory *original)
 static struct memory *fill_or_free(struct executor *executor, struct memory *copy,
                                    const struct memory *original, fill_fn *fill)
 {
+    bool is_small = copy->size <= CHUNK_SIZE;
+    if (is_small && !copy->handle)
+        memory_create_handle(copy, 0, NULL);
     executor_step_out(executor);
-    bool is_made = (copy->handle || !memory_create_handle(copy, 0, NULL)) && !fill(copy, original);
+    bool is_made = (copy->handle || (!is_small && !memory_create_handle(copy, 0, NULL))) &&
+                   !fill(copy, original);
     executor_step_in(executor);
     if (is_made)
         return copy;
