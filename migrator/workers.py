@@ -85,6 +85,15 @@ def acquire(
     return grant_locally(worker, config.transport, target.selector, config.priority)
 
 
+def _host_says_ended(location: Location) -> bool:
+    """Behind a tunnel, a worker that has ended looks like one that cannot be reached."""
+    from crane.apps.daemon import worker_has_ended
+
+    with suppress(CraneError):
+        return worker_has_ended(location)
+    return False
+
+
 def vacate(location: Location, timeout: float) -> bool:
     """Ends the worker there, or removes the snapshot. False if it is worth trying again."""
     if location.route == Route.NONE and not location.kept:
@@ -103,6 +112,6 @@ def vacate(location: Location, timeout: float) -> bool:
                 session.post(Message("ask", request=pack(["quit", {}])))
                 session.collect(timeout)
         except CraneError as error:
-            return isinstance(error, WorkerGone)
+            return isinstance(error, WorkerGone) or _host_says_ended(location)
     # On the other routes, the executor sees for itself that the app has gone.
     return True

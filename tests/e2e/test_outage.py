@@ -10,6 +10,7 @@ import crane
 from crane.apps import daemon as hosts
 from crane.apps.session import Session, WorkerGone
 from crane.base.errors import Unreachable
+from crane.migrator import workers
 from crane.vm.guest import tasks as guest_tasks
 from crane.vm.protocol import GuestApp
 from crane.wire import rpc
@@ -169,3 +170,12 @@ def test_a_daemon_of_the_first_release_still_tells_a_dead_worker(lab, tunnel, mo
     assert not hosts.worker_has_ended(location, app.name)
     kill(tenants(lab, tunnel.host))
     wait_until(lambda: hosts.worker_has_ended(location, app.name), "the host to miss the worker")
+
+
+def test_a_worker_that_has_ended_behind_a_tunnel_is_not_tried_for_ever(lab, tunnel):
+    app = start_steady(lab, on=tunnel, idle=True)
+    left, source = status(app).location, tenants(lab, tunnel.host)
+    app.migrate("local").succeeded()
+    kill(source)
+    assert workers.vacate(left, 1)
+    app.finish()

@@ -2,7 +2,9 @@
 
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from crane.apps.daemon import daemon_at
@@ -152,8 +154,9 @@ def test_nobody_waits_for_the_dead(lab, case):
 
     def keep_going(*apps):
         for each in lab.processes():
-            if each.status() == "stopped" and (apps or each != worker):
-                each.send_signal(signal.SIGCONT)
+            with suppress(psutil.NoSuchProcess):
+                if each.status() == "stopped" and (apps or each != worker):
+                    each.send_signal(signal.SIGCONT)
         return not any(app.running for app in apps)
 
     if point == "restoring":
