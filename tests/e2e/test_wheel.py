@@ -86,7 +86,7 @@ def test_the_bundle_works_with_no_network_compiler_loader_or_icd_file(lab, dist)
         mended = lab.spawn([*bare, f"HOME={lab.folder}", "sh", "-ec", script, "sh", *program])
         assert mended.wait().succeeded().stdout == lab.native(program)
 
-    assert "and 0 failed" in trial.stdout and "pause" in trial.stdout.lower()
+    assert "and 0 failed" in trial.stdout and "stall" in trial.stdout
     assert json.loads((folder / "selftest.json").read_text())["passed"]
 
 
