@@ -82,3 +82,19 @@ cl_int object_record(struct object *object, const struct message *message);
 
 /* The length of a list of pairs, with its terminating zero. */
 size_t properties_length(const void *properties);
+
+/* A buffer of pointers, each with a reference. Out of memory, it fails and takes none. */
+static inline void objects_keep(struct buffer *objects, void *object)
+{
+    if (buffer_reserve(objects, sizeof(uint64_t)))
+        buffer_add_word(objects, (uintptr_t)object_ref(object));
+}
+
+static inline void objects_free(struct buffer *objects)
+{
+    for (size_t i = 0; i < objects->size / sizeof(void *); i++)
+        object_unref(((void **)objects->data)[i]);
+    buffer_free(objects);
+}
+
+#define AUTO_OBJECTS(name) __attribute__((cleanup(objects_free))) struct buffer name = {0}

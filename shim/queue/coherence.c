@@ -149,30 +149,17 @@ static cl_int end_batch(struct batch *batch)
     return batch->status;
 }
 
-static void keep(struct buffer *objects, void *object)
-{
-    if (buffer_reserve(objects, sizeof(object)))
-        buffer_add_word(objects, (uintptr_t)object_ref(object));
-}
-
-static void let_go(struct buffer *objects)
-{
-    for (size_t i = 0; i < objects->size / sizeof(void *); i++)
-        object_unref(((void **)objects->data)[i]);
-    buffer_free(objects);
-}
-
 /* The marks are cleared first, so that a command which is sent meanwhile leaves its own. */
 static cl_int pull_in_turn(void)
 {
-    __attribute__((cleanup(let_go))) struct buffer pairs = {0};
+    AUTO_OBJECTS(pairs);
     if (!buffer_reserve(&pairs, 2 * app.stale * sizeof(void *)))
         return CL_OUT_OF_HOST_MEMORY;
     list_for_each (struct allocation, allocation, &app.coherent) {
         if (!allocation->written_by)
             continue;
-        keep(&pairs, allocation->memory);
-        keep(&pairs, allocation->written_by);
+        objects_keep(&pairs, allocation->memory);
+        objects_keep(&pairs, allocation->written_by);
         set_written_by(allocation, NULL);
     }
     struct batch batch = {.merges = true, .status = finish_all_queues(NEVER)};
@@ -254,7 +241,7 @@ static void keep_if_coherent(void *memories, void *object)
         return;
     cl_mem root = ((cl_mem)object)->root;
     if (root->allocation && root->allocation->is_coherent && !is_in_place(root->allocation))
-        keep(memories, root);
+        objects_keep(memories, root);
 }
 
 /* A kernel can follow a pointer to any allocation of its context. */
@@ -276,7 +263,7 @@ cl_int coherence_push(struct command *command)
     const struct allocation *host = allocation_at(command->host.start);
     if (host && host->is_coherent)
         coherence_pull();
-    __attribute__((cleanup(let_go))) struct buffer memories = {0};
+    AUTO_OBJECTS(memories);
     list_reachable(command, &memories);
     cl_int status = memories.failed ? CL_OUT_OF_HOST_MEMORY : CL_SUCCESS;
     if (!memories.size || !take_turn())
@@ -308,7 +295,7 @@ static bool may_write(const struct command *command, cl_mem root)
 
 void coherence_note_sending(const struct command *command, struct buffer *waits)
 {
-    __attribute__((cleanup(let_go))) struct buffer memories = {0};
+    AUTO_OBJECTS(memories);
     list_reachable(command, &memories);
     waits->failed |= memories.failed;
     for (size_t i = 0; i < memories.size / sizeof(cl_mem); i++) {

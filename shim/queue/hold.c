@@ -35,15 +35,13 @@ bool command_must_be_held(const struct command *command)
 static void keep(void *holder, void *object)
 {
     struct held *held = holder;
-    if (object && buffer_reserve(&held->objects, sizeof(uint64_t)))
-        buffer_add_word(&held->objects, (uintptr_t)object_ref(object));
+    if (object)
+        objects_keep(&held->objects, object);
 }
 
 static void free_held(struct held *held)
 {
-    for (size_t i = 0; i < held->objects.size / sizeof(void *); i++)
-        object_unref(((void **)held->objects.data)[i]);
-    buffer_free(&held->objects);
+    objects_free(&held->objects);
     buffer_free(&held->packet);
     free(held);
 }

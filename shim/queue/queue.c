@@ -32,8 +32,8 @@ cl_int finish_all_queues(int64_t deadline)
 {
     AUTO_BUFFER(busy);
     list_for_each (struct _cl_command_queue, queue, &app.queues) {
-        if (!queue_is_idle(queue) && buffer_reserve(&busy, sizeof(uint64_t)))
-            buffer_add_word(&busy, (uintptr_t)object_ref(queue));
+        if (!queue_is_idle(queue))
+            objects_keep(&busy, queue);
     }
     cl_command_queue *queues = (cl_command_queue *)busy.data;
     size_t count = busy.size / sizeof(cl_command_queue);
